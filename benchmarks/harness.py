@@ -1,0 +1,45 @@
+"""What the benchmarks share: running a command, and saying what it ran on."""
+
+import os
+import platform
+import re
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from common.device import choose_device, choose_precision, cpu_cores, has_native_bf16
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_mib: float
+
+
+def run(*words: object, log: Path) -> Cost:
+    """Run Python with these arguments in a process of its own, so that no library's settings leak to its peer."""
+    began = time.monotonic()
+    with log.open("a") as file:
+        process = subprocess.Popen([sys.executable, *map(str, words)], stdout=file, stderr=subprocess.STDOUT)
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{' '.join(map(str, words))} failed; see {log}")
+    return Cost(time.monotonic() - began, usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10))
+
+
+def spread(values: Sequence[float]) -> str:
+    return f"{statistics.median(values):.2f} ({min(values):.2f}-{max(values):.2f})"
+
+
+def hardware(device_name: str) -> str:
+    import torch
+
+    device = choose_device(device_name)
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    gpu = f"{torch.cuda.get_device_name(device)}, " if device.type == "cuda" else ""
+    precision = choose_precision(device.type, has_native_bf16(device))
+    return f"{gpu}{cpu_cores()} cores of {named[1] if named else platform.processor()}, {precision}, torch {torch.__version__}"

@@ -1,0 +1,33 @@
+"""Stock Ultralytics' trainer with its defaults. It writes each epoch's speed, and its boxes on the validation split."""
+
+import json
+import shutil
+import sys
+import time
+from pathlib import Path
+
+from ultralytics import YOLO
+from ultralytics.utils import USER_CONFIG_DIR
+
+
+def main(model: str, data: str, epochs: str, device: str, out: str) -> None:
+    import matplotlib
+
+    # The trainer downloads this font unless it is there.
+    if not (USER_CONFIG_DIR / "Arial.ttf").exists():
+        shutil.copy(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), USER_CONFIG_DIR / "Arial.ttf")
+    starts: list[float] = []
+    speeds: list[float] = []
+    network = YOLO(f"{model}.yaml")
+    network.add_callback("on_train_epoch_start", lambda _: starts.append(time.monotonic()))
+    network.add_callback(
+        "on_train_epoch_end", lambda run: speeds.append(len(run.train_loader.dataset) / (time.monotonic() - starts[-1]))
+    )
+    network.train(data=data, epochs=int(epochs), imgsz=512, batch=16, device=device, project=out, name="ultralytics")
+    results = network.predict(Path(data).parent / "images/val", imgsz=512, conf=0.001, max_det=1000, stream=True)
+    boxes = {Path(result.path).name: result.boxes.data.tolist() for result in results}
+    Path(out, "ultralytics.json").write_text(json.dumps({"speeds": speeds, "boxes": boxes}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,61 @@
+"""The model card: all that prediction needs to know beside the weights."""
+
+import colorsys
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
+
+FORMAT_VERSION = 1
+GENERATED_NOTE = "These scores are on generated data, and say nothing about real imagery."
+
+TaskName = Literal["detection", "segmentation", "road_segmentation"]
+Colour = Annotated[str, Field(pattern=r"^#[0-9a-fA-F]{6}$")]
+
+
+class Category(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    id: int
+    """The id in the training data, which outputs give back."""
+    name: str
+    colour: Colour
+
+    @property
+    def rgb(self) -> tuple[int, ...]:
+        return tuple(bytes.fromhex(self.colour[1:]))
+
+    @property
+    def is_background(self) -> bool:
+        return self.name.lower() == "background"
+
+
+def distinct_colour(index: int) -> str:
+    """Hues a golden angle apart stay distinct for any number of classes."""
+    channels = colorsys.hsv_to_rgb((0.12 + index * 0.381966) % 1, 0.9 if index % 2 else 0.7, 0.95)
+    return "#" + bytes(round(255 * channel) for channel in channels).hex()
+
+
+class ModelCard(BaseModel):
+    format_version: int = FORMAT_VERSION
+    task: TaskName
+    model: str
+    architecture: dict[str, Any] = {}
+    """What the task needs, beyond the model's name, to build the network again."""
+    classes: list[Category]
+    bands: tuple[int, int, int] | Literal["rgb", "grey"] = "rgb"
+    """Band numbers, or what the bands must mean."""
+    stretch: tuple[float, float] | None = None
+    pixel_size: tuple[PositiveFloat, PositiveFloat] | None = None
+    """The finest and the coarsest training pixels, in metres."""
+    zoom: PositiveFloat = 1.0
+    tile_size: int = 1024
+    overlap: int = 128
+    thresholds: list[float] | None = None
+    """A score floor for each class of boxes; for masks, what each class's probability is divided by."""
+    val_fraction: float = 0.15
+    """The share that training held out if the data had no validation split, so that evaluation finds the same one."""
+    generated_data: bool = False
+
+    @property
+    def names(self) -> list[str]:
+        return [category.name for category in self.classes]

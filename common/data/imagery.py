@@ -1,0 +1,231 @@
+"""Reading any raster as 8-bit RGB, with its georeference and its empty pixels."""
+
+import tempfile
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import rasterio
+import rasterio.shutil
+from rasterio.enums import ColorInterp, MaskFlags, Resampling
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.io import DatasetReader
+from rasterio.windows import Window
+
+from common.errors import UserError, first_line
+from common.geo import Grid
+
+# The grey that stands for "nothing here" in training and prediction alike.
+FILL = 114
+_RGB = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
+# An EXIF orientation as a mirroring, and then quarter turns to the left.
+_ORIENTATIONS = {"2": (1, 0), "3": (0, 2), "4": (1, 2), "5": (1, 1), "6": (0, 3), "7": (1, 3), "8": (0, 1)}
+_ROW_CACHE_BYTES = 96 << 20
+
+warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the user or a model card says about images."""
+
+    bands: tuple[int, int, int] | None = None
+    stretch: tuple[float, float] | None = None
+    pixel_size: float | None = None
+    deep_stretch: tuple[float, float] | None = None
+    """A model's own stretch, which 8-bit images do not need."""
+
+
+@contextmanager
+def readable(name: object) -> Iterator[None]:
+    try:
+        with rasterio.Env():
+            yield
+    except RasterioError as error:
+        cause = first_line(error.__cause__ or error).replace(f"'{name}' ", "")
+        raise UserError(f"{name} is damaged or is not an image ({cause}). Replace or remove it.") from error
+
+
+def open_raster(path: Path) -> DatasetReader:
+    """Open a file. A photo is turned as its EXIF tag says, which is how labelling tools show it."""
+    if not path.exists():
+        raise UserError(f"There is no file {path}.")
+    with readable(path):
+        dataset = rasterio.open(path)
+        turned = dataset.driver == "JPEG" and dataset.transform.is_identity
+        orientation = _ORIENTATIONS.get(dataset.get_tag_item("EXIF_Orientation")) if turned else None
+        if orientation is None:
+            return dataset
+        with dataset:
+            mirror, turns = orientation
+            bands = dataset.read()
+            return _in_memory(np.rot90(bands[..., ::-1] if mirror else bands, turns, (1, 2)))
+
+
+def _in_memory(bands: np.ndarray) -> DatasetReader:
+    count, height, width = bands.shape
+    dataset = rasterio.open("", "w+", driver="MEM", width=width, height=height, count=count, dtype=bands.dtype)
+    dataset.write(bands)
+    if count == 4:
+        dataset.colorinterp = (*_RGB, ColorInterp.alpha)
+    return dataset
+
+
+class Scene:
+    """An open image of any size. A lock guards its handle, since GDAL crashes when threads share one."""
+
+    def __init__(self, source: Path | np.ndarray, reading: Reading) -> None:
+        self.name = str(source) if isinstance(source, Path) else "The array"
+        self._lock = threading.Lock()
+        with ExitStack() as stack, readable(self.name):
+            # A dataset's own context manager must end on the thread that it began on, and a scene's need not.
+            dataset = open_raster(source) if isinstance(source, Path) else _wrap(source)
+            self._dataset = stack.enter_context(closing(dataset))
+            self.grid = Grid(dataset.width, dataset.height, dataset.crs, dataset.transform)
+            self._given_pixel_size = reading.pixel_size
+            self._bands = self._choose_bands(reading.bands)
+            first = self._bands[0]
+            is_palette = dataset.colorinterp[first - 1] == ColorInterp.palette
+            self._palette = colour_table(dataset, first) if is_palette else None
+            self.grey = len(self._bands) == 1 and not is_palette
+            self._stretch = self._choose_stretch(reading)
+            self._alpha = self._find_alpha()
+            flags = dataset.mask_flag_enums[first - 1]
+            self._has_mask = MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags
+            self._nodata = dataset.nodatavals[first - 1]
+            self._resources = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._lock:
+            self._resources.close()
+
+    @property
+    def pixel_size(self) -> float | None:
+        return self._given_pixel_size or self.grid.pixel_size
+
+    def read(
+        self, window: Window | None = None, shape: tuple[int, int] | None = None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """`[H, W, 3]` uint8 pixels, resampled to `shape`, and which of them hold data (None if all do)."""
+        window = window or Window(0, 0, self.grid.width, self.grid.height)
+        shape = shape or (round(window.height), round(window.width))
+        resampling = Resampling.bilinear if self._palette is None else Resampling.nearest
+        with self._lock, readable(self.name):
+            dataset = self._dataset
+            values = np.empty((*shape, len(self._bands)), dataset.dtypes[self._bands[0] - 1])
+            dataset.read(self._bands, out=values.transpose(2, 0, 1), window=window, resampling=resampling)
+            masks = []
+            if self._has_mask:
+                masks.append(dataset.read_masks(self._bands[0], window=window, out_shape=shape) > 0)
+            if self._alpha:
+                masks.append(dataset.read(self._alpha, window=window, out_shape=shape) > 0)
+        planes = values.transpose(2, 0, 1)
+        if self._nodata is not None:
+            # One band at the nodata value is just a dark or bright pixel.
+            masks.append(np.logical_or.reduce([plane != self._nodata for plane in planes]))
+        if values.dtype.kind == "f":
+            masks += [np.isfinite(plane) for plane in planes]
+        valid = np.logical_and.reduce(masks) if masks else None
+        pixels = self._to_rgb(values)
+        if valid is None or valid.all():
+            return pixels, None
+        pixels[~valid] = FILL
+        return pixels, valid
+
+    def prepare_rows(self, rows: int) -> None:
+        """Make windows of this height cheap to read from left to right.
+
+        A file that is stored in whole rows decodes them again for each window once they outgrow GDAL's cache,
+        so a very wide one is first copied to a tiled scratch file.
+        """
+        dataset = self._dataset
+        row_bytes = dataset.width * dataset.count * np.dtype(dataset.dtypes[0]).itemsize
+        in_rows = dataset.block_shapes[0][1] == dataset.width and dataset.driver != "MEM"
+        if in_rows and row_bytes * min(rows, dataset.height) > _ROW_CACHE_BYTES:
+            copy = Path(self._resources.enter_context(tempfile.TemporaryDirectory()), "tiled.tif")
+            options = {"tiled": True, "blockysize": 16, "compress": "zstd", "zstd_level": 1, "bigtiff": "yes"}
+            with readable(self.name):
+                rasterio.shutil.copy(dataset, copy, driver="GTiff", **options)
+            self._dataset = self._resources.enter_context(closing(rasterio.open(copy)))
+
+    def _to_rgb(self, values: np.ndarray) -> np.ndarray:
+        if self._palette is not None:
+            return self._palette[values[..., 0]]
+        if self._stretch:
+            low, high = self._stretch
+            with np.errstate(over="ignore"):  # Float files mark nodata with the largest number there is.
+                scaled = (values.astype(np.float32) - low) * (255 / (high - low))
+            values = np.nan_to_num(scaled).clip(0, 255).round().astype(np.uint8)
+        return values.repeat(3, 2) if self.grey else values
+
+    def _choose_bands(self, numbers: tuple[int, int, int] | None) -> list[int]:
+        meanings = self._dataset.colorinterp
+        if numbers and max(numbers) <= len(meanings):
+            return list(numbers)
+        if not numbers:
+            described = [(text or "").lower() for text in self._dataset.descriptions]
+            if all(colour.name in described for colour in _RGB):
+                return [described.index(colour.name) + 1 for colour in _RGB]
+            if all(colour in meanings for colour in _RGB):
+                return [meanings.index(colour) + 1 for colour in _RGB]
+            if len(meanings) == 3:
+                return [1, 2, 3]
+            if len(meanings) == 1 or meanings[1:] == (ColorInterp.alpha,):
+                return [1]
+        problem = f"so it has no band {max(numbers)}" if numbers else "and does not say which are red, green and blue"
+        raise UserError(f"{self.name} has {len(meanings)} band(s), {problem}. Name them, as in --bands 1 2 3.")
+
+    def _choose_stretch(self, reading: Reading) -> tuple[float, float] | None:
+        dtype = self._dataset.dtypes[self._bands[0] - 1]
+        if dtype.startswith("complex"):
+            raise UserError(f"{self.name} holds complex values. Convert it to amplitude, and give --stretch LOW HIGH.")
+        if dtype == "uint8" or self._palette is not None:
+            bits = self._dataset.get_tag_item("NBITS", "IMAGE_STRUCTURE", self._bands[0])
+            return reading.stretch or ((0, 2 ** int(bits) - 1) if bits else None)
+        if stretch := reading.stretch or reading.deep_stretch:
+            return stretch
+        sample = self._dataset.read(self._bands, out_shape=(64, 64), masked=True).compressed()
+        sample = sample[np.isfinite(sample)]
+        low, high = np.percentile(sample, [2, 98]) if len(sample) else (0, 10000)
+        raise UserError(
+            f"{self.name} is {dtype}, and the model takes 8-bit images. "
+            f"Say which values are black and white, as in --stretch {low:.4g} {high:.5g}."
+        )
+
+    def _find_alpha(self) -> int | None:
+        """The alpha band, unless it is infrared under that tag: true alpha is fully opaque wherever there is data."""
+        dataset = self._dataset
+        if ColorInterp.alpha not in dataset.colorinterp:
+            return None
+        band: int = dataset.colorinterp.index(ColorInterp.alpha) + 1
+        if dataset.driver in ("PNG", "WEBP"):
+            return band
+        sample = dataset.read(band, out_shape=(16, 16))
+        opaque = np.isin(sample[sample > 0], (255, 65535))
+        return band if band not in self._bands and (not opaque.size or opaque.mean() > 0.5) else None
+
+
+def _wrap(pixels: np.ndarray) -> DatasetReader:
+    pixels = pixels[..., None] if pixels.ndim == 2 else pixels
+    if pixels.ndim != 3 or not pixels.size or (pixels.shape[2] > 4 and pixels.shape[2] > pixels.shape[0]):
+        raise UserError(f"The array has shape {pixels.shape}. Give it as [height, width, bands].")
+    return _in_memory(pixels.transpose(2, 0, 1))
+
+
+def colour_table(dataset: DatasetReader, band: int = 1) -> np.ndarray:
+    """A palette image's colours, as `[entries, 3]` uint8."""
+    colours = dataset.colormap(band)
+    table = np.zeros((max(256, len(colours)), 3), np.uint8)
+    table[list(colours)] = [colour[:3] for colour in colours.values()]
+    return table

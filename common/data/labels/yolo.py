@@ -1,0 +1,186 @@
+"""YOLO labels: a text file an image, described by Ultralytics' data YAML or by a list of class names."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from common.boxes import from_centred, to_centred
+from common.data.labels.dataset import (
+    BoxDataset,
+    LabelledImage,
+    categories,
+    copy_image,
+    image_size,
+    refuse_bad_boxes,
+    refuse_missing_images,
+)
+from common.data.splits import split_named
+from common.errors import UserError
+from common.files import find_files, is_clutter, read_json, read_text, read_yaml, subfolders
+
+# What the format has no place for, kept beside it so that converting back loses nothing.
+_ORIGINAL_IDS = "original_ids.json"
+_NAME_FILES = ("classes.txt", "obj.names", "classes.names", "labels/classes.txt")
+
+
+def read(root: Path) -> BoxDataset | None:
+    described = _from_yaml(root) or _from_names(root)
+    if described is None:
+        return None
+    root, names, sources = described
+    original = read_json(root / _ORIGINAL_IDS) if (root / _ORIGINAL_IDS).exists() else {}
+    ids = original.get("classes", {})
+    classes = categories(
+        (ids[name] if set(names) <= set(ids) else position, name) for position, name in enumerate(names)
+    )
+    splits = {split: _read_split(paths, len(names), original.get(split, {})) for split, paths in sources.items()}
+    parents = categories((id, name) for name, id in original.get("parents", {}).items())
+    return BoxDataset(root, classes, splits, "yolo", parents)
+
+
+def _from_yaml(root: Path) -> tuple[Path, list[str], dict[str, list[Path]]] | None:
+    files = [root] if root.is_file() else sorted(root.iterdir(), key=lambda path: (path.stem != "data", path))
+    for source in files:
+        if source.suffix.lower() not in (".yaml", ".yml") or is_clutter(source.name):
+            continue
+        content = read_yaml(source)
+        if "names" not in content:
+            continue
+        names = content["names"]
+        if isinstance(names, dict) and set(map(str, names)) == set(map(str, range(len(names)))):
+            names = [names[key] for key in sorted(names, key=int)]
+        if not isinstance(names, list) or not all(
+            isinstance(name, str | int) and not isinstance(name, bool) for name in names
+        ):
+            raise UserError(
+                f'{source}: "names" must list the classes, numbered from 0 without gaps. Quote names like "no".'
+            )
+        sources = {
+            split: [_locate(source, content, str(entry)) for entry in (value if isinstance(value, list) else [value])]
+            for key, value in content.items()
+            if value and str(key).isalpha() and (split := split_named(key))
+        }
+        for split in ("train", "val"):
+            for path in sources.get(split, []):
+                if not path.exists():
+                    raise UserError(f"{source} puts the {split} split at {path}, which is not there. Mend that line.")
+        if sources.get("val") == sources.get("train"):
+            sources.pop("val", None)  # Scoring the training images would flatter; a split is held out instead.
+        present = {split: paths for split, paths in sources.items() if all(path.exists() for path in paths)}
+        return source.parent, list(map(str, names)), present
+    return None
+
+
+def _locate(source: Path, content: dict[str, Any], entry: str) -> Path:
+    """Beside the YAML first: its `path` is often another machine's, and Roboflow writes `../train/images`."""
+    entry = entry.replace("\\", "/")
+    bases = [source.parent, source.parent / str(content.get("path") or ".")]
+    options = [base / name for name in (entry.removeprefix("../"), entry) for base in bases]
+    return next((option for option in options if option.exists()), options[0])
+
+
+def _from_names(root: Path) -> tuple[Path, list[str], dict[str, list[Path]]] | None:
+    source = next((root / name for name in _NAME_FILES if (root / name).is_file()), None)
+    if source is None:
+        return None
+    base = root / "images" if (root / "images").is_dir() else root
+    sources = {split: [folder] for folder in subfolders(base) if (split := split_named(folder.name))}
+    return root, [line.strip() for line in read_text(source).splitlines() if line.strip()], sources or {"train": [base]}
+
+
+def _read_split(sources: list[Path], class_count: int, original: dict[str, Any]) -> list[LabelledImage]:
+    images: list[LabelledImage] = []
+    for source in sources:
+        if source.is_dir():
+            base = source / "images" if (source / "images").is_dir() else source
+            paths = find_files(base)
+            labelled = {_label_file(path) for path in paths}
+            folder = _label_file(base / "any").parent
+            orphans = [p for p in find_files(folder, [".txt"]) if p not in labelled and p.name != "classes.txt"]
+            beside_images = folder == base  # There, other text files are notes and lists, not labels.
+            refuse_missing_images(folder, [p.name for p in orphans if not beside_images or read_text(p)[:1].isdigit()])
+        else:
+            base = source.parent
+            paths = [base / line.strip().replace("\\", "/") for line in read_text(source).splitlines() if line.strip()]
+            refuse_missing_images(source, [str(path) for path in paths if not path.is_file()])
+        if not any(_label_file(path).exists() for path in paths):
+            continue
+        for path in paths:
+            name = path.relative_to(base).as_posix() if source.is_dir() else path.name
+            size = image_size(path)
+            labels, boxes = _read_rows(_label_file(path), class_count)
+            known = original.get(name, {})
+            crowd = np.zeros(len(labels), bool)
+            crowds = np.array(known.get("crowds", []), np.float64).reshape(-1, 5)
+            boxes = np.concatenate([boxes * (size * 2), crowds[:, 1:]])
+            labels = np.concatenate([labels, crowds[:, 0].astype(np.int64)])
+            crowd = np.concatenate([crowd, np.ones(len(crowds), bool)])
+            images.append(LabelledImage(path, name, known.get("id", len(images)), size, boxes, labels, crowd))
+    return images
+
+
+def _label_file(image: Path) -> Path:
+    """Under the `labels` folder that mirrors the last `images` folder, or else beside the image."""
+    for parent in image.parents:
+        if parent.name == "images" and (parent.parent / "labels").is_dir():
+            return parent.parent / "labels" / image.relative_to(parent).with_suffix(".txt")
+    return image.with_suffix(".txt")
+
+
+def _read_rows(path: Path, class_count: int) -> tuple[np.ndarray, np.ndarray]:
+    labels, boxes = [], []
+    for number, line in enumerate(read_text(path).splitlines() if path.exists() else [], 1):
+        if not line.strip():
+            continue
+        try:
+            label, *values = map(float, line.split())
+        except ValueError:
+            values = []
+        if len(values) != 4 and (len(values) < 6 or len(values) % 2):
+            raise UserError(
+                f'{path}, line {number}: "{line[:60]}" is not "class x y width height", or a polygon. Mend it.'
+            )
+        if label not in range(class_count):
+            raise UserError(
+                f"{path}, line {number}: class {label:g} is not among the {class_count} names. Add its name."
+            )
+        if max(values) > 1.5:
+            raise UserError(
+                f"{path}, line {number}: YOLO boxes are fractions of the image, not pixels. Divide by its size."
+            )
+        if len(values) > 4:
+            xs, ys = values[::2], values[1::2]
+            values = [(min(xs) + max(xs)) / 2, (min(ys) + max(ys)) / 2, max(xs) - min(xs), max(ys) - min(ys)]
+        labels.append(label)
+        boxes.append(values)
+    corners = from_centred(np.array(boxes).reshape(-1, 4))
+    refuse_bad_boxes(path, corners)
+    return np.array(labels, np.int64), corners
+
+
+def write(dataset: BoxDataset, folder: Path) -> None:
+    original: dict[str, Any] = {
+        "classes": {category.name: category.id for category in dataset.classes},
+        "parents": {category.name: category.id for category in dataset.parents},
+    }
+    for split, images in dataset.splits.items():
+        original[split] = {}
+        for image in images:
+            copy_image(image.path, folder / "images" / split / image.name)
+            rows = np.column_stack([image.labels, to_centred(image.boxes) / (image.size * 2)])[~image.crowd]
+            target = (folder / "labels" / split / image.name).with_suffix(".txt")
+            if target.exists():
+                raise UserError(f"{image.path} would share its label file with another image. Rename one of them.")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_text("".join("{:.0f} {:.12g} {:.12g} {:.12g} {:.12g}\n".format(*row) for row in rows.tolist()))
+            crowds = np.column_stack([image.labels, image.boxes])[image.crowd].tolist()
+            original[split][image.name] = {"id": image.id} | ({"crowds": crowds} if crowds else {})
+    # Without a `path` key Ultralytics looks beside the file, so the folder can move. It insists on a `val` key.
+    first = f"images/{next(iter(dataset.splits))}"
+    content: dict[str, Any] = {"train": first, "val": first} | {split: f"images/{split}" for split in dataset.splits}
+    content["names"] = {position: category.name for position, category in enumerate(dataset.classes)}
+    (folder / "data.yaml").write_text(yaml.safe_dump(content, sort_keys=False, allow_unicode=True), encoding="utf-8")
+    (folder / _ORIGINAL_IDS).write_text(json.dumps(original))

@@ -1,0 +1,128 @@
+"""Images decoded once: a memory-mapped file named by its sources' content, or the same bytes on the GPU."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from filelock import FileLock
+from tqdm import tqdm
+
+from common.device import cpu_cores
+from common.files import atomic, cache_folder, file_digest, remove_unused
+from common.threads import ordered_map
+
+_LAYOUT_VERSION = 1
+# The rest of the GPU's free memory is left to the network.
+_RESIDENT_SHARE = 0.25
+
+T = TypeVar("T")
+
+
+class Decoded(NamedTuple):
+    pixels: np.ndarray
+    """`[H, W, C]` uint8. A mask rides along as the last channel."""
+    pixel_size: float | None = None
+    grey: bool = False
+
+
+class Piece(NamedTuple):
+    """An image placed on one canvas of a batch, with its top left corner at (x, y), and cut to `bounds`."""
+
+    canvas: int
+    image: int
+    x: int
+    y: int
+    bounds: tuple[int, int, int, int]
+
+
+def content_key(files: Iterable[Path], recipe: object) -> str:
+    """A name that changes with any byte of the files, or with the way they are decoded."""
+    digest = hashlib.sha256(repr((_LAYOUT_VERSION, recipe)).encode())
+    for path in files:
+        digest.update(file_digest(path).encode())
+    return digest.hexdigest()[:32]
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.key = folder.name
+        with np.load(folder / "index.npz") as index:
+            self.shapes: np.ndarray = index["shapes"]
+            self.pixel_sizes: list[float | None] = [size or None for size in index["pixel_sizes"].tolist()]
+            self.grey = bool(index["grey"].all())
+        self._offsets: list[int] = [0, *self.shapes.prod(1).cumsum().tolist()]
+        # Copy-on-write, because torch refuses to wrap read-only memory.
+        self._mapped = np.asarray(np.memmap(folder / "pixels", np.uint8, mode="c"))
+        self._pixels: Any = self._mapped
+
+    @classmethod
+    def build(cls, key: str, sources: Sequence[T], decode: Callable[[T], list[Decoded]]) -> "Store":
+        """Open the store of this key, first decoding the sources if no run has done so."""
+        folder = cache_folder("decoded") / key
+        with FileLock(folder.with_suffix(".lock")):
+            if not folder.exists():
+                remove_unused(folder.parent)
+                with atomic(folder) as scratch:
+                    _write(scratch, sources, decode)
+            os.utime(folder)
+        return cls(folder)
+
+    def __len__(self) -> int:
+        return len(self.shapes)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self._view(self._mapped, index)
+
+    @property
+    def pixel_count(self) -> int:
+        return int(self.shapes[:, :2].prod(1).sum())
+
+    def images(self) -> Iterator[Decoded]:
+        """The images as prediction takes them, without their masks."""
+        return (Decoded(self[index][..., :3], size) for index, size in enumerate(self.pixel_sizes))
+
+    def keep_on(self, device: torch.device) -> None:
+        """Move the pixels to a GPU if they fit. A CPU and Apple's GPU share the memory that they are mapped to."""
+        if device.type == "cuda" and self._mapped.nbytes < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
+            self._pixels = torch.from_numpy(self._mapped).to(device)
+
+    def compose(
+        self, pieces: Iterable[Piece], count: int, side: int, fill: int, last_fill: int | None = None
+    ) -> torch.Tensor:
+        """`count` square canvases with the pieces on them, made wherever the pixels are kept."""
+        shape = (count, side, side, int(self.shapes[0, 2]))
+        # On the host this is numpy: torch would start a second team of threads beside the training step's.
+        on_host = isinstance(self._pixels, np.ndarray)
+        canvases: Any = np.full(shape, fill, np.uint8) if on_host else self._pixels.new_full(shape, fill)
+        if last_fill is not None:
+            canvases[..., -1] = last_fill
+        for canvas, index, x, y, (left, top, right, bottom) in pieces:
+            image = self._view(self._pixels, index)
+            left, right = max(left, x, 0), min(right, x + image.shape[1], side)
+            top, bottom = max(top, y, 0), min(bottom, y + image.shape[0], side)
+            if left < right and top < bottom:
+                canvases[canvas, top:bottom, left:right] = image[top - y : bottom - y, left - x : right - x]
+        return torch.as_tensor(canvases)
+
+    def _view(self, pixels: Any, index: int) -> Any:
+        return pixels[self._offsets[index] : self._offsets[index + 1]].reshape(self.shapes[index].tolist())
+
+
+def _write(folder: Path, sources: Sequence[T], decode: Callable[[T], list[Decoded]]) -> None:
+    folder.mkdir()
+    shapes, pixel_sizes, grey = [], [], []
+    decoded = ordered_map(decode, sources, workers=min(cpu_cores(), 8))
+    with (folder / "pixels").open("wb") as file:
+        for images in tqdm(decoded, "decoding", len(sources), leave=False, unit="file", disable=None):
+            for image in images:
+                file.write(np.ascontiguousarray(image.pixels).data)
+                shapes.append(image.pixels.shape)
+                pixel_sizes.append(image.pixel_size or 0.0)
+                grey.append(image.grey)
+        file.flush()
+        os.fsync(file.fileno())
+    np.savez(folder / "index.npz", shapes=np.array(shapes, np.int64), pixel_sizes=pixel_sizes, grey=grey)

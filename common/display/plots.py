@@ -1,0 +1,71 @@
+"""The reports' plots."""
+
+from collections.abc import Sequence
+
+import matplotlib
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from common.card import Category
+from common.display.report import Picture
+
+# Class names are text, even with dollar signs in them.
+_style = matplotlib.rc_context(
+    {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+)
+
+
+def _picture(figure: Figure) -> Picture:
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return Picture(np.asarray(canvas.buffer_rgba())[..., :3].copy(), photo=False)
+
+
+@_style
+def training_curves(rows: list[dict[str, str]], scores: list[str]) -> Picture:
+    figure = Figure((11.8, 2.9), layout="constrained")
+    panels = {"loss": ["loss"], "validation": scores, "learning rate": ["lr"], "images a second": ["images_per_second"]}
+    for axes, (title, columns) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
+        for column in columns:
+            points = np.array([(row["epoch"], row[column]) for row in rows if row.get(column)], float).reshape(-1, 2)
+            axes.plot(*points.T, ".-", label=column)
+        axes.set(title=title, xlabel="epoch", ylim=(0, None))
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        if columns is scores:
+            axes.legend(frameon=False)
+    return _picture(figure)
+
+
+@_style
+def class_curves(x: np.ndarray, curves: np.ndarray, classes: Sequence[Category], labels: tuple[str, str]) -> Picture:
+    figure = Figure((5.8, 4), layout="constrained")
+    axes = figure.subplots()
+    lines = [
+        axes.plot(x, curve, color=item.colour, linewidth=1)[0] for curve, item in zip(curves, classes, strict=True)
+    ]
+    lines += axes.plot(x, curves.mean(0), color="black", linewidth=2.5)
+    axes.set(xlabel=labels[0], ylabel=labels[1], xlim=(0, 1), ylim=(0, 1.02))
+    if len(classes) <= 22:
+        figure.legend(lines, [*(item.name[:24] for item in classes), "mean"], loc="outside right", frameon=False)
+    return _picture(figure)
+
+
+@_style
+def confusion_matrix(counts: np.ndarray, names: Sequence[str]) -> Picture:
+    """Rows are truths, shown as shares of the row."""
+    side = min(3.5 + 0.3 * len(names), 12)
+    figure = Figure((side, side * 0.92), layout="constrained")
+    axes = figure.subplots()
+    shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    axes.set_xticks(range(len(names)), [name[:24] for name in names], rotation=45, ha="right")
+    axes.set_yticks(range(len(names)), [name[:24] for name in names])
+    axes.set(xlabel="predicted", ylabel="true")
+    for row, column in np.argwhere(shares >= 0.005) if len(names) <= 30 else []:
+        share = shares[row, column]
+        axes.text(
+            column, row, f"{share:.0%}", ha="center", va="center", size=8, color="white" if share > 0.5 else "black"
+        )
+    return _picture(figure)

@@ -1,0 +1,93 @@
+"""Boxes from scenes of any size."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from common.boxes import Detections, areas, centres, from_centred, fuse, intersect, suppress, transform
+from common.card import ModelCard
+from common.inference.backends import Backend
+from common.inference.join import join_tiles
+from common.inference.predictor import Job, Predictor, Progress, Source, Tile, View
+from common.settings import NMS_IOU, ModelOptions
+
+SCORING_FLOOR = 0.001
+DEFAULT_CONFIDENCE = 0.25
+# Every candidate that scores this much is kept, however dense the tile. Only the faint tail is limited.
+_ALWAYS_KEPT_SCORE = 0.05
+_FAINT_CANDIDATES_A_PIXEL = 4000 / 512**2
+
+
+class BoxPredictor(Predictor[Detections]):
+    def __init__(
+        self,
+        card: ModelCard,
+        backends: Sequence[Backend],
+        options: ModelOptions,
+        confidence: float | None = None,
+        nms_iou: float = NMS_IOU,
+    ) -> None:
+        super().__init__(card, backends, options)
+        self.floors = score_floors(card, confidence)
+        self._nms_iou = nms_iou
+        # The parts of a cut object, and single opinions of a fused box, score lower than the whole.
+        self._candidate_floor = min(self.floors.min(), max(SCORING_FLOOR, self.floors.min() / 3))
+
+    def predict(self, source: str | Path | np.ndarray) -> Detections:
+        """The boxes of a file or an `[H, W, bands]` array, in its pixels, best first."""
+        [(_, found)] = self.stream([Path(source) if isinstance(source, str) else source])
+        return found
+
+    def stream(
+        self, sources: Iterable[Source], thumbnails: bool = False, progress: Progress | None = None
+    ) -> Iterator[tuple[Job, Detections]]:
+        for job, results in self._stream(sources, thumbnails, progress):
+            parts = [(tile.rect, _place(found, tile)) for tile, found in results if found is not None]
+            found = join_tiles(parts, job.tiling)
+            found = found[found.scores >= self.floors[found.labels]]
+            yield job, found.with_boxes(found.boxes / (job.scale * 2))[np.argsort(-found.scores, kind="stable")]
+
+    def _infer(self, tiles: np.ndarray) -> list[Detections]:
+        height, width = tiles.shape[1:3]
+        opinions: list[list[Detections]] = [[] for _ in tiles]
+        for view, outputs in self._opinions(tiles):
+            for of_tile, output in zip(opinions, outputs, strict=True):
+                found = suppress(self._candidates(output, height * width), self._nms_iou)
+                of_tile.append(found.with_boxes(transform(found.boxes, _undo(view, width, height))))
+        return [fuse(of_tile, self._nms_iou) for of_tile in opinions]
+
+    def _candidates(self, output: Tensor, pixels: int) -> Detections:
+        """From `[4 + classes, anchors]`. An anchor may stand for several classes, which rare ones need."""
+        if output.is_cuda:  # Sifting there keeps the copy small.
+            output = output[:, output[4:].amax(0) > self._candidate_floor]
+        values = output.cpu().numpy()
+        labels, anchors = np.nonzero(values[4:] > self._candidate_floor)
+        found = Detections(values[:4, anchors].T, values[4 + labels, anchors], labels)
+        most = int((found.scores >= _ALWAYS_KEPT_SCORE).sum() + _FAINT_CANDIDATES_A_PIXEL * pixels)
+        if len(found) > most:
+            found = found[np.argpartition(-found.scores, most)[:most]]
+        return Detections(from_centred(found.boxes.astype(np.float64)), found.scores.astype(np.float64), found.labels)
+
+
+def score_floors(card: ModelCard, confidence: float | None) -> np.ndarray:
+    if confidence is None and card.thresholds:
+        return np.array(card.thresholds)
+    return np.full(len(card.classes), DEFAULT_CONFIDENCE if confidence is None else confidence)
+
+
+def _undo(view: View, width: int, height: int) -> np.ndarray:
+    across = [-1, 0, width] if view.mirror_x else [1, 0, 0]
+    down = [0, -1, height] if view.mirror_y else [0, 1, 0]
+    return np.array([across, down], np.float64)[:, [1, 0, 2] if view.transpose else [0, 1, 2]]
+
+
+def _place(found: Detections, tile: Tile) -> Detections:
+    """A tile's boxes in the scene's coordinates, without those on padding or on pixels with no data."""
+    boxes = intersect(found.boxes, (0, 0, tile.rect.width, tile.rect.height))
+    found = found.with_boxes(boxes)[areas(boxes) > 0]
+    if tile.valid is not None:
+        columns, rows = centres(found.boxes).astype(int).T
+        found = found[tile.valid[rows, columns]]
+    return found.with_boxes(found.boxes + tile.rect[:2] * 2)

@@ -1,0 +1,122 @@
+"""Writing shapes given in pixels as a styled GeoPackage in the source's CRS, or as RFC 7946 GeoJSON."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from xml.etree.ElementTree import Element, ElementTree, SubElement
+
+import numpy as np
+import shapely
+
+from common.card import Category
+from common.errors import UserError
+from common.files import atomic
+from common.geo import Grid
+
+VECTOR_SUFFIXES = (".gpkg", ".geojson")
+# A layer's geometry, and the opacity of its fill in QGIS.
+_LAYERS = {"detections": ("Polygon", 0), "classes": ("Polygon", 150), "centre_lines": ("LineString", 255)}
+
+
+def check_vector_target(path: Path, grid: Grid, source: object) -> None:
+    """Refuse, before the work is done, what could not be written or would destroy the user's own layers."""
+    if path.suffix.lower() == ".geojson" and not grid.on_earth:
+        raise UserError(f"{source} has no georeference, and GeoJSON holds only longitude and latitude. Write a .gpkg.")
+    if path.suffix.lower() == ".gpkg" and path.exists() and path.stat().st_size:
+        import pyogrio
+
+        try:
+            foreign = {name for name, _ in pyogrio.list_layers(path)} - {*_LAYERS, "layer_styles"}
+        except pyogrio.errors.DataSourceError:
+            foreign = {"unreadable"}
+        if foreign:
+            raise UserError(
+                f"{path} holds other layers ({', '.join(sorted(foreign))}), which would be lost. Choose another --out."
+            )
+
+
+class Layer:
+    """Takes features a batch at a time, in the CRS of the first batch."""
+
+    def __init__(self, path: Path, name: str, classes: Sequence[Category]) -> None:
+        self._path, self._name, self._classes = path, name, classes
+        self._first: Grid | None = None
+
+    def add(self, grid: Grid, shapes: np.ndarray, labels: np.ndarray, fields: Mapping[str, np.ndarray]) -> None:
+        import pyogrio.raw
+        import pyproj
+
+        first = self._first or grid
+        # QGIS lays an image without a georeference below the x axis.
+        shapes = shapely.transform(shapes, (lambda xy: xy * (1, -1)) if grid.transform.is_identity else grid.to_map)
+        if grid.georeferenced != first.georeferenced:
+            raise UserError(
+                "Only some inputs have a georeference, so they cannot share a layer. Give a folder as --out."
+            )
+        if grid.crs and first.crs and grid.crs != first.crs:
+            change = pyproj.Transformer.from_crs(grid.crs.to_wkt(), first.crs.to_wkt(), always_xy=True)
+            shapes = shapely.transform(shapes, change.transform, interleaved=False)
+        columns = {
+            "class_id": np.array([category.id for category in self._classes], np.int64)[labels],
+            "class_name": np.array([category.name for category in self._classes], object)[labels],
+            **fields,
+        }
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "'crs' was not provided")
+            pyogrio.raw.write(
+                self._path,
+                shapely.to_wkb(shapes),
+                list(columns.values()),
+                list(columns),
+                layer=self._name,
+                geometry_type=_LAYERS[self._name][0],
+                crs=first.crs.to_wkt() if first.crs and first.georeferenced else None,
+                append=self._first is not None,
+                dataset_options={"VERSION": "1.2"},  # Older QGIS warns about later versions.
+            )
+        self._first = first
+
+
+@contextmanager
+def vector_layer(path: Path, name: str, classes: Sequence[Category]) -> Iterator[Layer]:
+    with atomic(path) as scratch:
+        if path.suffix.lower() == ".gpkg":
+            yield Layer(scratch, name, classes)
+        else:
+            # Appending to GeoJSON rewrites it each time.
+            staged = scratch.with_suffix(".gpkg")
+            yield Layer(staged, name, classes)
+            _to_geojson(staged, scratch, name)
+    _write_style(path.with_suffix(".qml"), name, classes)
+
+
+def _to_geojson(source: Path, target: Path, name: str) -> None:
+    import pyogrio.raw
+
+    meta, _, shapes, columns = pyogrio.raw.read(source)
+    options = {"RFC7946": "YES", "COORDINATE_PRECISION": "9"}  # The default, a centimetre, is coarse for drones.
+    pyogrio.raw.write(
+        target, shapes, columns, meta["fields"], layer=name, driver="GeoJSON",
+        geometry_type=meta["geometry_type"], crs=meta["crs"], layer_options=options,
+    )  # fmt: skip
+
+
+def _write_style(path: Path, name: str, classes: Sequence[Category]) -> None:
+    geometry, opacity = _LAYERS[name]
+    root = Element("qgis", version="3.22", styleCategories="Symbology")
+    renderer = SubElement(root, "renderer-v2", type="categorizedSymbol", attr="class_id")
+    listed, symbols = SubElement(renderer, "categories"), SubElement(renderer, "symbols")
+    for number, category in enumerate(classes):
+        SubElement(listed, "category", value=str(category.id), label=category.name, symbol=str(number), render="true")
+        rgb = ",".join(map(str, category.rgb))
+        if geometry == "Polygon":
+            kind, style = "fill", {"color": f"{rgb},{opacity}", "outline_color": f"{rgb},255", "outline_width": "0.4"}
+        else:
+            kind, style = "line", {"line_color": f"{rgb},{opacity}", "line_width": "0.8"}
+        symbol = SubElement(symbols, "symbol", name=str(number), type=kind, alpha="1")
+        options = SubElement(SubElement(symbol, "layer", {"class": f"Simple{kind.title()}"}), "Option", type="Map")
+        for key, value in style.items():
+            SubElement(options, "Option", name=key, type="QString", value=value)
+    with atomic(path) as scratch:
+        ElementTree(root).write(scratch, encoding="utf-8")

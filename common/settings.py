@@ -1,0 +1,208 @@
+"""The settings that every task's scripts have."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from common.config import Settings, find_config, read_flags, resolve
+from common.errors import UserError
+
+NMS_IOU = 0.6
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
+Side = Annotated[int, Field(ge=32, multiple_of=32)]
+Precision = Literal["fp32", "fp16", "bf16"]
+BackendName = Literal["auto", "torch", "openvino", "onnx"]
+
+
+def _rising(limits: tuple[float, float]) -> tuple[float, float]:
+    if limits[0] >= limits[1]:
+        raise ValueError("give the low value, then a higher one")
+    return limits
+
+
+Limits = Annotated[tuple[float, float], AfterValidator(_rising)]
+
+
+class ImagerySettings(Settings):
+    bands: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None
+    """Numbers, from 1, of the bands to use as red, green and blue. By default the file's own tags decide."""
+    stretch: Limits | None = None
+    """The values to show as black and white; 16-bit and float images need them."""
+    pixel_size: PositiveFloat | None = None
+    """Metres a pixel of the images, where their georeference is missing or wrong."""
+
+
+class ColourSettings(Settings):
+    brightness: Fraction = 0.2
+    """Largest change of gain."""
+    contrast: Fraction = 0.2
+    """Largest change of contrast."""
+    saturation: Fraction = 0.3
+    """Largest change of saturation."""
+    tint: Fraction = 0.03
+    """Largest change of one band's gain."""
+    noise: Fraction = 0.0
+    """Largest deviation of Gaussian noise, on a 0-1 scale."""
+
+
+class AugmentSettings(ColourSettings):
+    flips: bool = True
+    """Mirror half of the images."""
+    turns: bool = True
+    """Turn by a random multiple of 90 degrees."""
+    scale: Annotated[float, Field(ge=0, le=0.75)] = 0.25
+    """Zoom by up to this fraction, in or out."""
+
+
+class TrainSettings(ImagerySettings):
+    data: str
+    """The data set's folder, or generated:N for N generated scenes."""
+    out: Path | None = None
+    """The run's folder. By default, a new one under runs/."""
+    resume: bool = False
+    """Continue the run in --out, or the latest run, with its own settings."""
+    model: str
+    """The network."""
+    weights: str | None = "pretrained"
+    """pretrained, none for random weights, or a checkpoint file."""
+    epochs: PositiveInt = 100
+    """Length of the schedule."""
+    max_minutes: PositiveFloat | None = None
+    """Fit the whole schedule, and the final scoring, into this time."""
+    batch_size: PositiveInt = 16
+    """Images in one pass."""
+    accumulate: PositiveInt = 1
+    """Passes in one optimizer step."""
+    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
+    lr: PositiveFloat = 1e-3
+    """Peak learning rate."""
+    backbone_lr_factor: NonNegativeFloat = 1.0
+    """A pretrained backbone's rate, as a fraction of --lr."""
+    momentum: BelowOne = 0.9
+    """SGD's momentum, or Adam's first beta."""
+    nesterov: bool = True
+    """Use Nesterov's momentum with SGD."""
+    weight_decay: NonNegativeFloat = 0.01
+    """Applied to kernels and matrices, not to biases and norms."""
+    schedule: Literal["cosine", "linear", "step", "restarts", "plateau", "constant"] = "cosine"
+    warmup: BelowOne = 0.05
+    """The fraction of the run over which the rate rises."""
+    final_lr_factor: Fraction = 0.01
+    """The lowest rate, as a fraction of the peak."""
+    milestones: list[Fraction] = [0.6, 0.85]
+    """The fractions of the run at which the step schedule drops."""
+    drop_factor: Fraction = 0.1
+    """What the step and plateau schedules multiply the rate by."""
+    restart_epochs: PositiveFloat = 5
+    """Length of the first cycle of restarts; each next one is twice as long."""
+    plateau_patience: NonNegativeInt = 3
+    """Validations without a better score that the plateau schedule tolerates."""
+    average_decay: BelowOne = 0.999
+    """Decay of the moving average of weights that is scored and saved; 0 turns it off."""
+    clip_norm: PositiveFloat | None = 10.0
+    """Largest norm of the gradient."""
+    patience: PositiveInt | None = None
+    """Stop after this many epochs without a better score."""
+    validate_every: PositiveInt = 1
+    """Epochs between validations."""
+    val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.15
+    """The share that is split off when the data has no validation split."""
+    seed: NonNegativeInt = 0
+    device: str = "auto"
+    """auto (CUDA, then MPS, then CPU), cpu, mps, cuda or cuda:N."""
+    precision: Literal["auto", "fp32", "fp16", "bf16"] = "auto"
+    cuda_graph: bool = True
+    """Capture the network in a CUDA graph."""
+    compile: bool = False
+    """Use torch.compile, which takes a minute or two before the first step."""
+
+
+class TiledTrainSettings(TrainSettings):
+    crop_size: Side = 512
+    """Side of the training crops that the network sees."""
+    zoom: PositiveFloat = 1.0
+    """Enlarge the images by this factor, in training and prediction alike."""
+    tile_size: Side = 1024
+    """Largest side of a tile in prediction; stored in the model card."""
+    overlap: Annotated[int, Field(ge=0, multiple_of=32)] = 128
+    """Pixels that neighbouring tiles share in prediction; stored in the model card."""
+
+
+class ModelOptions(ImagerySettings):
+    """How a trained model is run. Unset values come from its card."""
+
+    device: str = "auto"
+    """auto (CUDA, then MPS, then CPU), cpu, mps, cuda or cuda:N."""
+    backend: BackendName = "auto"
+    """What runs a checkpoint. On a CPU, auto takes the fastest installed one for the amount of work."""
+    precision: Precision = "fp32"
+    tta: bool = False
+    """Combine the eight flips and turns."""
+    resample: bool = True
+    """Resample scenes to the pixel size that the model was trained on."""
+    tile_size: Side | None = None
+    """Largest side of a tile."""
+    overlap: Annotated[int, Field(ge=0, multiple_of=32)] | None = None
+    """Pixels that neighbouring tiles share."""
+    batch_size: PositiveInt | None = None
+    """Tiles in one pass."""
+
+
+class ModelSettings(ModelOptions):
+    checkpoint: list[Path]
+    """A checkpoint or an exported model; several make an ensemble."""
+
+
+class EvaluateSettings(ModelSettings):
+    """Score a model on labelled data, and write metrics.json and report.html."""
+
+    data: str
+    """The data set's folder."""
+    split: str = "val"
+    out: Path
+    """The folder for the results."""
+
+
+class PredictSettings(ModelSettings):
+    input: Path
+    """An image or scene, or a folder of them."""
+    out: Path
+    """A file, whose extension picks the format, or a folder for one result an input."""
+    overlays: bool | None = None
+    """Draw the results on the images. By default, only when --out is a folder."""
+
+
+class PredictBoxesSettings(PredictSettings):
+    """Find objects in images or whole scenes, and write COCO results (.json), .csv, .gpkg or .geojson."""
+
+    conf: Fraction | None = None
+    """The score floor. By default the model's own, and 0.001 for COCO results."""
+    iou: Fraction = NMS_IOU
+    """Boxes of one class that overlap by more than this are one object."""
+    image_ids: Path | None = None
+    """A COCO-style list of images, which gives COCO results their image ids."""
+    format: Literal["json", "csv", "gpkg", "geojson"] | None = None
+    """The format of the results in a folder. By default gpkg for georeferenced inputs, and csv for others."""
+
+
+T = TypeVar("T", bound=TrainSettings)
+
+
+def parse_training(schema: type[T], argv: Sequence[str] | None, default: str) -> T:
+    """Like `parse`, but `out` is always set, and a resumed run starts from its own settings."""
+    flags, name = read_flags(schema, argv, default)
+    config = find_config(name or default)
+    settings = resolve(schema, config, flags)
+    stem = f"demo-{config.stem}" if config.parent.name == "demo" else config.stem
+    names = [Path("runs", stem), *(Path("runs", f"{stem}-{number}") for number in range(2, 10_000))]
+    if not settings.resume:
+        settings.out = settings.out or next(path for path in names if not path.exists())
+        return settings
+    out = settings.out or next((path for path in reversed(names) if path.exists()), names[0])
+    if not (out / "config.yaml").is_file():
+        raise UserError(f"There is no run to resume in {out}. Give its folder as --out, or drop --resume.")
+    return resolve(schema, config if name else out / "config.yaml", flags | {"out": out, "resume": True})

@@ -1,0 +1,35 @@
+"""Overlapping work with threads, in order and in bounded memory."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import repeat
+from typing import Any, TypeVar
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+
+def ordered_map(work: Callable[[A], B], items: Iterable[A], workers: int, ahead: int = 1) -> Generator[B, None, None]:
+    """`map` on threads. It holds at most `workers + ahead` results."""
+    pending: deque[Future[B]] = deque()
+    pool = ThreadPoolExecutor(workers)
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) >= workers + ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def prefetch(items: Iterable[A], ahead: int = 2) -> Generator[A, None, None]:
+    """Run an iterator on another thread, a few items ahead of its consumer."""
+    iterator = iter(items)
+    end: Any = object()
+    for item in ordered_map(lambda _: next(iterator, end), repeat(None), workers=1, ahead=ahead):
+        if item is end:
+            return
+        yield item

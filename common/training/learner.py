@@ -1,0 +1,125 @@
+"""One optimizer step, with its precision, CUDA graph, clipping and average of weights."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from common.device import autocast, choose_precision, has_native_bf16
+from common.errors import first_line
+from common.settings import TrainSettings
+from common.training.task import Batch, Task
+
+
+class Learner:
+    def __init__(self, task: Task, settings: TrainSettings, device: torch.device) -> None:
+        self._task, self._settings, self._device = task, settings, device
+        automatic = choose_precision(device.type, has_native_bf16(device))
+        self.precision = automatic if settings.precision == "auto" else settings.precision
+        self.network = task.network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self.averaged: nn.Module = copy.deepcopy(self.network).eval().requires_grad_(False)
+        self.optimizer = build_optimizer(self.network, task.backbone if settings.weights else [], settings)
+        self._parameters = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+        self._scaler = torch.amp.GradScaler(device.type, enabled=self.precision == "fp16")
+        self._live, self._mean = _real_tensors(self.network), _real_tensors(self.averaged)
+        self._updates = 0
+        self._forward: Callable[[Tensor], Any] = self.network
+        self.graphed = False
+        if settings.compile:
+            graphs = settings.cuda_graph and device.type == "cuda" and settings.accumulate == 1
+            self._forward = torch.compile(self.network, mode="reduce-overhead" if graphs else None)
+        elif settings.cuda_graph and device.type == "cuda":
+            self._capture()
+
+    def to_device(self, batch: Batch) -> Batch:
+        if self._device.type == "cuda":
+            batch = {name: value if value.is_cuda else value.pin_memory() for name, value in batch.items()}
+        return {name: value.to(self._device, non_blocking=self._device.type == "cuda") for name, value in batch.items()}
+
+    def backward(self, batch: Batch, share: float) -> Tensor:
+        """Add `share` of this batch's gradient. The loss stays on the device, so the host does not wait."""
+        images, targets = self._task.augment(self.to_device(batch))
+        with autocast(self._device, self.precision):
+            outputs = self._forward(images.contiguous(memory_format=torch.channels_last))
+        loss = self._task.loss(tree_map_only(Tensor, Tensor.float, outputs), targets)
+        self._scaler.scale(loss * share).backward()
+        return loss.detach()
+
+    def step(self, rate_factor: float) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["peak_lr"] * rate_factor
+        if self._settings.clip_norm:
+            self._scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self._parameters, self._settings.clip_norm, foreach=self._device.type != "mps")
+        self._scaler.step(self.optimizer)
+        self._scaler.update()
+        self.optimizer.zero_grad(set_to_none=not self.graphed)
+        self._updates += 1
+        # The window grows with the run, so the average of a short one is not mostly its random start.
+        decay = min(self._settings.average_decay, self._updates / (self._updates + 15))
+        torch._foreach_lerp_(self._mean, self._live, 1 - decay)
+
+    def is_finite(self) -> bool:
+        return bool(torch.stack([tensor.sum() for tensor in self._mean]).isfinite().all())
+
+    def state_dict(self) -> dict[str, Any]:
+        parts = {name: part.state_dict() for name, part in self._parts().items()}
+        return parts | {"updates": self._updates}
+
+    def load_state_dict(self, state: dict[str, Any], averaged: dict[str, Tensor]) -> None:
+        self.averaged.load_state_dict(averaged)
+        self._updates = state["updates"]
+        for name, part in self._parts().items():
+            if state[name]:  # A run that moves from a CPU to a T4 has no scaler state.
+                part.load_state_dict(state[name])
+
+    def _parts(self) -> dict[str, Any]:
+        return {"network": self.network, "optimizer": self.optimizer, "scaler": self._scaler}
+
+    def _capture(self) -> None:
+        """Replay the network's forward and backward passes as graphs, since small networks wait on kernel launches."""
+        batch = next(self._task.batches(np.random.default_rng(0), 0))
+        images = self._task.augment(self.to_device(batch))[0].contiguous(memory_format=torch.channels_last)
+        before = copy.deepcopy(self.network.state_dict())
+        try:
+            with autocast(self._device, self.precision):
+                # Capturing replaces `forward`; the wrapper keeps the network's own for the fallback.
+                graphed: Any = torch.cuda.make_graphed_callables(
+                    nn.Sequential(self.network), (images,), allow_unused_input=True
+                )
+        except RuntimeError as error:
+            print(f"Training without a CUDA graph, which could not be captured: {first_line(error)}.")
+        else:
+            self._forward, self.graphed = graphed, True
+            # Without gradients of their own, parameters would adopt the graph's buffers, which each replay overwrites.
+            for parameter in self._parameters:
+                parameter.grad = torch.zeros_like(parameter)
+        self.network.load_state_dict(before)  # The warm-up passes moved the batch norms' statistics.
+
+
+def build_optimizer(network: nn.Module, backbone: list[nn.Parameter], settings: TrainSettings) -> torch.optim.Optimizer:
+    slow = set(map(id, backbone))
+    members: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for parameter in network.parameters():
+        rate = settings.lr * (settings.backbone_lr_factor if id(parameter) in slow else 1)
+        if rate == 0:
+            parameter.requires_grad_(False)
+        if parameter.requires_grad:
+            members.setdefault((rate, settings.weight_decay if parameter.ndim > 1 else 0.0), []).append(parameter)
+    groups = [
+        {"params": parameters, "lr": rate, "peak_lr": rate, "weight_decay": decay}
+        for (rate, decay), parameters in sorted(members.items(), key=lambda item: item[0], reverse=True)
+    ]
+    if settings.optimizer == "sgd":
+        nesterov = settings.nesterov and settings.momentum > 0
+        return torch.optim.SGD(groups, momentum=settings.momentum, nesterov=nesterov, fused=True)
+    adam = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
+    return adam(groups, betas=(settings.momentum, 0.999), fused=True)
+
+
+def _real_tensors(network: nn.Module) -> list[Tensor]:
+    return [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]

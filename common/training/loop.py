@@ -1,0 +1,155 @@
+"""The one training loop."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from common.card import GENERATED_NOTE
+from common.checkpoint import Checkpoint, load_checkpoint
+from common.device import choose_device, tune_for_training
+from common.display.report import Evaluation, publish
+from common.errors import UserError
+from common.settings import TrainSettings
+from common.threads import prefetch
+from common.training.clock import Clock
+from common.training.learner import Learner
+from common.training.run import checkpoint_to_resume, claim, write_history
+from common.training.schedule import count_plateaus, rate_factor
+from common.training.task import Task
+
+S = TypeVar("S", bound=TrainSettings)
+
+
+def fit(make_task: Callable[[S, torch.device], Task], settings: S, started: float) -> None:
+    """Train into `settings.out`, and report on the best epoch. A time limit counts from `started` (monotonic)."""
+    folder = settings.out
+    assert folder is not None
+    device = choose_device(settings.device)
+    resumed = checkpoint_to_resume(folder, settings)
+    tune_for_training(device)
+    torch.manual_seed(settings.seed)
+    # A resumed run has its weights, and must not need a download.
+    building = settings.model_copy(update={"weights": None, "model": resumed.card.model}) if resumed else settings
+    task = make_task(building, device)
+    if resumed and resumed.training and resumed.training["data"] != task.fingerprint:
+        raise UserError(
+            f"The images or labels in {settings.data} are not those that {folder} began with. "
+            f"Restore them, or start a new run with --weights {folder / 'last.pt'}."
+        )
+    with claim(folder, settings):
+        try:
+            best = _Loop(task, settings, device, folder, started).run(resumed)
+        except torch.OutOfMemoryError:
+            raise UserError("The GPU ran out of memory. Halve --batch-size and double --accumulate.") from None
+        publish(best, task.card, folder, history=folder / "results.csv")
+
+
+class _Loop:
+    def __init__(self, task: Task, settings: TrainSettings, device: torch.device, folder: Path, started: float) -> None:
+        self.task, self.settings, self.folder = task, settings, folder
+        self.learner = Learner(task, settings, device)
+        self.clock = Clock(settings.max_minutes, started, task.validation_batches)
+        self.history: list[dict[str, Any]] = []
+        """A row an epoch. Early stopping and plateaus follow from it, so it is all the state that the loop has."""
+        self.best: Evaluation | None = None
+        size = sum(parameter.numel() for parameter in task.network.parameters())
+        print(f"Training {task.card.model} ({size / 1e6:.1f} M) on {device} in {self.learner.precision}, into {folder}")
+        if task.card.generated_data:
+            print(GENERATED_NOTE)
+
+    def run(self, resumed: Checkpoint | None) -> Evaluation:
+        if resumed and resumed.training:
+            self.learner.load_state_dict(resumed.training["learner"], resumed.weights)
+            self.history = resumed.training["history"]
+            write_history(self.folder, self.history)
+        self.clock.start(self.history[-1]["seconds"] if self.history else 0)
+        done = bool(self.history) and self.task.monitor in self.history[-1] and self._finished(len(self.history))
+        while not done:
+            row = self._train_epoch(len(self.history))
+            done = self._finished(row["epoch"])
+            if done or (row["epoch"] % self.settings.validate_every == 0 and self.clock.can_validate()):
+                row |= self._validate()
+            self.history.append(row | {"seconds": self.clock.elapsed})
+            self._save()
+            print("  ".join(f"{name} {value:.4g}" for name, value in row.items()), flush=True)
+            done = done or self._out_of_patience()
+        if self._out_of_patience():
+            print(f"Stopped early: no better {self.task.monitor} in {self.settings.patience} epochs.")
+        if self.best is None:  # The best epoch came before the run was resumed.
+            self.learner.averaged.load_state_dict(load_checkpoint(self.folder / "best.pt").weights)
+            self.best = self.task.validate(self.learner.averaged)
+        return self.best
+
+    def _progress(self, epochs: float) -> float:
+        return max(epochs / self.settings.epochs, self.clock.progress())
+
+    def _finished(self, epochs: int) -> bool:
+        return self._progress(epochs) >= 1 or self._out_of_patience()
+
+    def _scored(self) -> list[tuple[float, int]]:
+        return [(row[self.task.monitor], row["epoch"]) for row in self.history if self.task.monitor in row]
+
+    def _out_of_patience(self) -> bool:
+        scored = self._scored()
+        if not scored or self.settings.patience is None:
+            return False
+        return scored[-1][1] - max(scored, key=lambda pair: pair[0])[1] >= self.settings.patience
+
+    def _train_epoch(self, epoch: int) -> dict[str, Any]:
+        settings, count = self.settings, self.task.batches_per_epoch
+        # Each epoch has its own seed, so a resumed run draws exactly what an unbroken one would.
+        rng = np.random.default_rng([settings.seed, epoch])
+        torch.manual_seed(int(rng.integers(2**63)))
+        drops = count_plateaus([score for score, _ in self._scored()], settings.plateau_patience)
+        midway = self._progress(epoch) * (epoch + 0.5) / epoch if epoch else 0.0
+        losses: list[torch.Tensor] = []
+        began = tick = time.monotonic()
+        label = f"epoch {epoch + 1}" + ("" if settings.max_minutes else f"/{settings.epochs}")
+        bar = tqdm(desc=label, total=count * settings.batch_size, unit=" images", leave=False, mininterval=0.5)
+        with bar, closing(prefetch(self.task.batches(rng, midway))) as batches:
+            for index, batch in enumerate(batches):
+                first = index - index % settings.accumulate
+                group = min(settings.accumulate, count - first)
+                losses.append(self.learner.backward(batch, 1 / group))
+                bar.update(settings.batch_size)
+                self.clock.trained(1, -tick + (tick := time.monotonic()))
+                if index + 1 == first + group:
+                    self.learner.step(rate_factor(settings, self._progress(epoch + (first + group / 2) / count), drops))
+                    if self.clock.progress() >= 1:
+                        break
+        loss = torch.stack(losses).nanmean().item()  # The epoch's one wait for the device.
+        if math.isnan(loss) or not self.learner.is_finite():
+            raise UserError(
+                f"Training diverged in epoch {epoch + 1}: the loss or the weights are not finite. "
+                "Lower --lr, or try --precision fp32. Earlier checkpoints are kept."
+            )
+        speed = len(losses) * settings.batch_size / (time.monotonic() - began)
+        rate = self.learner.optimizer.param_groups[0]["lr"]
+        return {"epoch": epoch + 1, "loss": loss, "lr": rate, "images_per_second": speed}
+
+    def _validate(self) -> dict[str, float]:
+        began = time.monotonic()
+        evaluation = self.task.validate(self.learner.averaged)
+        if all(evaluation.scores[self.task.monitor] >= score for score, _ in self._scored()):
+            self.best = evaluation
+            card = self.task.card.model_copy(update={"thresholds": evaluation.thresholds})
+            Checkpoint(card, self.learner.averaged.state_dict()).save(self.folder / "best.pt")
+        self.clock.validated(time.monotonic() - began)
+        return evaluation.scores
+
+    def _save(self) -> None:
+        state = {
+            "learner": self.learner.state_dict(),
+            "history": self.history,
+            "settings": self.settings.model_dump(mode="json"),
+            "data": self.task.fingerprint,
+        }
+        Checkpoint(self.task.card, self.learner.averaged.state_dict(), state).save(self.folder / "last.pt")
+        write_history(self.folder, self.history)

@@ -1,0 +1,67 @@
+"""A run's folder: claiming it, resuming it and saving into it."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from common.checkpoint import Checkpoint, load_checkpoint
+from common.errors import UserError
+from common.files import write_csv, write_text
+from common.settings import TrainSettings
+
+# These say how long and where a run goes on, not what it learns from.
+_FREE_ON_RESUME = {
+    *("out", "resume", "data", "epochs", "max_minutes", "patience", "validate_every"),
+    *("device", "precision", "cuda_graph", "compile"),
+}
+
+
+def checkpoint_to_resume(folder: Path, settings: TrainSettings) -> Checkpoint | None:
+    """The state to go on from, if any. It refuses to overwrite a run, or to resume one with other settings."""
+    if not settings.resume:
+        if any((folder / name).exists() for name in ("best.pt", "last.pt", "metrics.json")):
+            raise UserError(f"{folder} already holds a run. Continue it with --resume, or choose another --out.")
+        return None
+    if not (folder / "last.pt").exists():
+        return None  # It was stopped in its first epoch.
+    checkpoint = load_checkpoint(folder / "last.pt")
+    if checkpoint.training is None:
+        raise UserError(f"{folder / 'last.pt'} has no training state. Start a new run from it with --weights.")
+    before, now = checkpoint.training["settings"], settings.model_dump(mode="json")
+    changes = [
+        f"{key} was {before[key]} and is {now[key]}"
+        for key in now
+        if key in before and key not in _FREE_ON_RESUME and before[key] != now[key]
+    ]
+    if changes:
+        raise UserError(f"{folder} cannot resume with other settings: {'; '.join(changes)}. Restore them.")
+    return checkpoint
+
+
+@contextmanager
+def claim(folder: Path, settings: TrainSettings) -> Iterator[None]:
+    """Hold the folder against other runs, and record the settings in it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock", timeout=0).acquire()
+    except Timeout:
+        raise UserError(f"Another run is using {folder}. Choose another --out.") from None
+    with lock:
+        if not settings.resume:
+            checkpoint_to_resume(folder, settings)  # Another run may have finished here while the data loaded.
+        for leftover in folder.glob(".unfinished-*"):
+            shutil.rmtree(leftover, ignore_errors=True)
+        values = settings.model_dump(mode="json", exclude={"out", "resume"})
+        write_text(folder / "config.yaml", yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
+        yield
+
+
+def write_history(folder: Path, history: list[dict[str, Any]]) -> None:
+    columns = list(dict.fromkeys(column for row in history for column in row))
+    rows = ([f"{row[column]:.6g}" if column in row else "" for column in columns] for row in history)
+    write_csv(folder / "results.csv", columns, rows)

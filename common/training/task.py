@@ -1,0 +1,43 @@
+"""What a task gives the loop."""
+
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numpy as np
+from torch import Tensor, nn
+
+from common.card import ModelCard
+from common.data.store import Store
+from common.display.report import Evaluation
+from common.settings import TiledTrainSettings
+
+Batch = dict[str, Tensor]
+
+
+class Task(Protocol):
+    network: nn.Module
+    backbone: list[nn.Parameter]
+    """The parameters that pretrained weights fill."""
+    card: ModelCard
+    monitor: str
+    """The score that picks the best epoch."""
+    fingerprint: str
+    """Changes when the data does."""
+    batches_per_epoch: int
+    validation_batches: float
+    """The validation split's size in training batches, from which a time limit estimates its cost."""
+
+    def batches(self, rng: np.random.Generator, progress: float) -> Iterator[Batch]:
+        """One epoch. It runs on another thread, so all its randomness comes from `rng`."""
+
+    def augment(self, batch: Batch) -> tuple[Tensor, Any]:
+        """The network's input and the loss's targets, from a batch on the device."""
+
+    def loss(self, outputs: Any, targets: Any) -> Tensor:
+        """Called outside autocast, with fp32 outputs."""
+
+    def validate(self, network: nn.Module) -> Evaluation: ...
+
+
+def validation_batches(store: Store, settings: TiledTrainSettings) -> float:
+    return store.pixel_count * (settings.zoom / settings.crop_size) ** 2 / settings.batch_size

@@ -1,0 +1,161 @@
+"""Ultralytics' YOLO networks, and timm backbones under a YOLO neck and head."""
+
+import os
+import re
+from itertools import pairwise
+from typing import Any
+
+import cv2
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from common.card import ModelCard
+from common.device import cpu_cores
+from common.errors import UserError
+
+# Importing Ultralytics turns off OpenCV's threads, and leaves child processes one thread.
+_had_thread_limit = "OMP_NUM_THREADS" in os.environ
+from ultralytics.nn.modules import SPPF, C3k2, Conv, Detect  # noqa: E402
+from ultralytics.nn.tasks import DetectionModel  # noqa: E402
+
+cv2.setNumThreads(cpu_cores())
+if not _had_thread_limit:
+    os.environ.pop("OMP_NUM_THREADS", None)
+
+YOLO_NAME = re.compile(r"yolo(11|12|26|v8)[nsmlx]")
+_STRIDES = (8, 16, 32)
+
+
+class Detector(nn.Module):
+    """In training it returns what Ultralytics' loss takes; else `[N, 4 + classes, anchors]` of centred boxes and scores."""
+
+    model: nn.Sequential
+    """Named as in Ultralytics, whose loss and checkpoints expect the head last in it."""
+
+    def __init__(self, layers: nn.Sequential) -> None:
+        super().__init__()
+        self.model = layers
+        for module in layers.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.momentum = 0.1  # Ultralytics' 0.03 lags far behind the weights in a short run.
+
+    @property
+    def head(self) -> Detect:
+        return self.model[-1]
+
+    def backbone_parameters(self) -> list[nn.Parameter]:
+        raise NotImplementedError
+
+    def pyramid(self, images: Tensor) -> list[Tensor]:
+        raise NotImplementedError
+
+    def forward(self, images: Tensor) -> Tensor | dict:
+        levels = self.pyramid(images)
+        if self.training:
+            return self.head(levels)
+        # YOLO26's second head, which needs no suppression, scores lower and is used in training only.
+        decoded = [
+            _decode(boxes(level), scores(level), stride)
+            for level, boxes, scores, stride in zip(levels, self.head.cv2, self.head.cv3, _STRIDES, strict=True)
+        ]
+        return torch.cat(decoded, 2)
+
+
+def _decode(distances: Tensor, logits: Tensor, stride: int) -> Tensor:
+    """One level's boxes, in fp32: half precision cannot tell neighbouring pixels apart across a tile."""
+    bins = int(distances.shape[1]) // 4
+    rows, columns = (torch.arange(side, device=logits.device).float() + 0.5 for side in logits.shape[2:])
+    anchors = torch.stack(torch.meshgrid(columns, rows, indexing="xy")).flatten(1)
+    distances = distances.float().flatten(2)
+    if bins > 1:
+        shares = distances.reshape(distances.shape[0], 4, bins, -1).softmax(2)
+        distances = (shares * torch.arange(bins, device=logits.device).float()[:, None]).sum(2)
+    before, after = distances[:, :2], distances[:, 2:]
+    boxes = torch.cat([anchors + (after - before) / 2, before + after], 1) * stride
+    return torch.cat([boxes, logits.float().flatten(2).sigmoid()], 1)
+
+
+class YoloDetector(Detector):
+    def __init__(self, name: str, class_count: int) -> None:
+        source = DetectionModel(f"{name}.yaml", nc=class_count, verbose=False)
+        super().__init__(source.model)
+        self._backbone_layers = len(source.yaml["backbone"])
+        self._kept = set(source.save)
+
+    def backbone_parameters(self) -> list[nn.Parameter]:
+        return list(self.model[: self._backbone_layers].parameters())
+
+    def pyramid(self, images: Tensor) -> list[Tensor]:
+        outputs = {-1: images}
+        for index, layer in enumerate(list(self.model)[:-1]):
+            sources: Any = layer.f
+            outputs[-1] = layer(outputs[sources] if isinstance(sources, int) else [outputs[key] for key in sources])
+            if index in self._kept:
+                outputs[index] = outputs[-1]
+        return [outputs[index] for index in self.head.f]
+
+
+class TimmDetector(Detector):
+    def __init__(self, name: str, class_count: int, width: int, pretrained: bool) -> None:
+        from common.backbones import Normalise, create_timm
+
+        backbone = create_timm(name, pretrained, features_only=True)
+        reductions = backbone.feature_info.reduction()
+        if not set(_STRIDES) <= set(reductions):
+            raise UserError(
+                f"{name} has features at strides {reductions}, and YOLO needs 8, 16 and 32. Choose another --model."
+            )
+        self._levels = [reductions.index(stride) for stride in _STRIDES]
+        self._channels_last = getattr(backbone, "output_fmt", None) == "NHWC"
+        widths = [width, 2 * width, 4 * width]
+        neck = _Neck([backbone.feature_info.channels()[level] for level in self._levels], widths)
+        Detect.legacy = False  # Class-level state, which building a YOLOv8 flips.
+        head = Detect(class_count, ch=widths)
+        head.stride = torch.tensor(_STRIDES).float()
+        head.bias_init()
+        super().__init__(nn.Sequential(Normalise(backbone.pretrained_cfg), backbone, neck, head))
+
+    def backbone_parameters(self) -> list[nn.Parameter]:
+        return list(self.model[1].parameters())
+
+    def pyramid(self, images: Tensor) -> list[Tensor]:
+        features = self.model[1](self.model[0](images))
+        levels = [
+            features[level].permute(0, 3, 1, 2) if self._channels_last else features[level] for level in self._levels
+        ]
+        outputs: list[Tensor] = self.model[2](levels)
+        return outputs
+
+
+class _Neck(nn.Module):
+    """YOLO11's path down the pyramid and up again. Levels run from fine to coarse."""
+
+    def __init__(self, channels: list[int], widths: list[int]) -> None:
+        super().__init__()
+        self.entries = nn.ModuleList(Conv(inputs, width, 1) for inputs, width in zip(channels, widths, strict=True))
+        self.pooling = SPPF(widths[-1], widths[-1])
+        self.to_fine = nn.ModuleList(C3k2(fine + coarse, fine) for fine, coarse in pairwise(widths))
+        self.reductions = nn.ModuleList(Conv(fine, fine, 3, 2) for fine in widths[:-1])
+        self.to_coarse = nn.ModuleList(C3k2(fine + coarse, coarse) for fine, coarse in pairwise(widths))
+
+    def forward(self, features: list[Tensor]) -> list[Tensor]:
+        levels = [entry(feature) for entry, feature in zip(self.entries, features, strict=True)]
+        levels[-1] = self.pooling(levels[-1])
+        for fine in reversed(range(len(levels) - 1)):
+            enlarged = functional.interpolate(levels[fine + 1], scale_factor=2.0)
+            levels[fine] = self.to_fine[fine](torch.cat([enlarged, levels[fine]], 1))
+        for fine in range(len(levels) - 1):
+            levels[fine + 1] = self.to_coarse[fine](
+                torch.cat([self.reductions[fine](levels[fine]), levels[fine + 1]], 1)
+            )
+        return levels
+
+
+def build_network(card: ModelCard, pretrained: bool = False) -> Detector:
+    """`pretrained` applies to a timm backbone; `detection.weights` fills YOLO networks."""
+    if YOLO_NAME.fullmatch(card.model):
+        return YoloDetector(card.model, len(card.classes))
+    if card.model.startswith("yolo"):
+        raise UserError(f'There is no model "{card.model}". Use yolo11 or yolo26 with n, s, m, l or x, as in yolo11n.')
+    return TimmDetector(card.model, len(card.classes), int(card.architecture["neck_width"]), pretrained)

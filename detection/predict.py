@@ -1,0 +1,19 @@
+"""Find objects in images and whole scenes."""
+
+from collections.abc import Sequence
+
+from common.config import parse
+from common.errors import command
+from common.settings import PredictBoxesSettings
+
+
+@command
+def main(argv: Sequence[str] | None = None) -> None:
+    settings = parse(PredictBoxesSettings, argv)
+    from common.inference.box_outputs import predict_boxes
+
+    predict_boxes(settings, "detection")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,76 @@
+"""Where a detector's first weights come from: COCO's, timm's, or a checkpoint of ours or of Ultralytics."""
+
+import zipfile
+from pathlib import Path
+
+import requests
+from torch import Tensor
+
+from common.card import ModelCard
+from common.checkpoint import download_failed, load_checkpoint, load_matching
+from common.data.download import download
+from common.errors import UserError
+from common.files import cache_folder
+from detection.models import YOLO_NAME, Detector, build_network
+
+OFFICIAL_WEIGHTS = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
+
+
+def initial_network(card: ModelCard, weights: str | None) -> Detector:
+    """A checkpoint brings its own architecture, which replaces the one in `card`."""
+    if weights is None or (weights == "pretrained" and not YOLO_NAME.fullmatch(card.model)):
+        return build_network(card, pretrained=weights is not None)
+    path = Path(weights).expanduser()
+    if weights == "pretrained":
+        path = _official(card.model)
+    elif not path.is_file():
+        if path.name != weights or not YOLO_NAME.fullmatch(path.stem):
+            raise UserError(f"There is no weights file {path}. Give a checkpoint, pretrained or none as --weights.")
+        path = _official(path.stem)
+    if _is_ultralytics(path):
+        name, state = _read_ultralytics(path)
+    else:
+        checkpoint = load_checkpoint(path)
+        if checkpoint.card.task != card.task:
+            raise UserError(f"{path} is a {checkpoint.card.task} model. Give a detector as --weights.")
+        name, state, card.architecture = checkpoint.card.model, checkpoint.weights, checkpoint.card.architecture
+    if name != card.model:
+        print(f"{path} holds a {name}, so that is what is trained, not {card.model}.")
+        card.model = name
+    network = build_network(card)
+    load_matching(network, state, path)
+    return network
+
+
+def _official(name: str) -> Path:
+    try:
+        return download(f"{OFFICIAL_WEIGHTS}/{name}.pt", cache_folder("weights") / f"{name}.pt")
+    except requests.RequestException as error:
+        raise download_failed(name, error) from error
+
+
+def _is_ultralytics(path: Path) -> bool:
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return any(
+            b"ultralytics.nn." in archive.read(name) for name in archive.namelist() if name.endswith("/data.pkl")
+        )
+
+
+def _read_ultralytics(path: Path) -> tuple[str, dict[str, Tensor]]:
+    from ultralytics.nn.tasks import torch_safe_load
+
+    try:
+        content, _ = torch_safe_load(str(path.resolve()), safe_only=True)
+        model = content.get("ema") or content["model"]
+    except Exception as error:  # Ultralytics turns the unpickler's errors into several kinds of its own.
+        raise UserError(
+            f"{path} is damaged, or holds more than an Ultralytics network, so it was not loaded."
+        ) from error
+    # The file is named for the family alone (yolo11.yaml) or with its scale (yolo11n.yaml).
+    family = Path(str(model.yaml.get("yaml_file", ""))).stem.rstrip("nsmlx")
+    name = f"{family}{model.yaml.get('scale', '')}"
+    if not YOLO_NAME.fullmatch(name):
+        raise UserError(f"{path} is not a stock YOLO11 or YOLO26 detector. Give one of those as --weights.")
+    return name, model.float().state_dict()

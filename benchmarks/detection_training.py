@@ -38,9 +38,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     data, log = out / "data/data.yaml", out / "log.txt"
     flags = "--model", settings.model, "--epochs", settings.epochs, "--device", device, "--weights", "none"
     ours = run("-m", "detection.train", "--data", data.parent, *flags, "--out", out / "overflight", log=log)
-    peer = run("-m", "benchmarks.peers.ultralytics_training", settings.model, data, settings.epochs, device, out, log=log)
+    peer = run(
+        "-m", "benchmarks.peers.ultralytics_training", settings.model, data, settings.epochs, device, out, log=log
+    )
 
-    speeds = [float(row["images_per_second"]) for row in csv.DictReader(read_text(out / "overflight/results.csv").splitlines())]
+    speeds = [
+        float(row["images_per_second"])
+        for row in csv.DictReader(read_text(out / "overflight/results.csv").splitlines())
+    ]
     map50 = read_json(out / "overflight/metrics.json")["map50"]
     stock = read_json(out / "ultralytics.json")
     rows = [np.reshape(stock["boxes"][image.name], (-1, 6)) for image in dataset.splits["val"]]

@@ -6,6 +6,10 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
 FORMAT_VERSION = 1
+CARD_KEY = "overflight"
+"""Where an exported model keeps its card."""
+NO_CLASS = 255
+"""In masks: ignored in training and scoring, and nodata in results."""
 GENERATED_NOTE = "These scores are on generated data, and say nothing about real imagery."
 
 TaskName = Literal["detection", "segmentation", "road_segmentation"]
@@ -52,6 +56,8 @@ class ModelCard(BaseModel):
     overlap: int = 128
     thresholds: list[float] | None = None
     """A score floor for each class of boxes; for masks, what each class's probability is divided by."""
+    mask_coding: dict[str, Any] | None = None
+    """How the training masks stood for the classes, so that evaluation reads others alike."""
     val_fraction: float = 0.15
     """The share that training held out if the data had no validation split, so that evaluation finds the same one."""
     generated_data: bool = False

@@ -57,6 +57,15 @@ def load_checkpoint(path: Path) -> Checkpoint:
     return Checkpoint(read_card(card, path), weights, training)
 
 
+def adopt_checkpoint(path: Path, card: ModelCard) -> dict[str, Tensor]:
+    """The weights of a checkpoint to start from. Its architecture replaces the one in `card`."""
+    checkpoint = load_checkpoint(path)
+    if checkpoint.card.task != card.task:
+        raise UserError(f"{path} is a {checkpoint.card.task} model. Give a {card.task} model as --weights.")
+    card.model, card.architecture = checkpoint.card.model, checkpoint.card.architecture
+    return checkpoint.weights
+
+
 def load_matching(network: nn.Module, weights: dict[str, Tensor], source: Path) -> None:
     """Start from another model's weights, except the layers that the number of classes changes."""
     own = network.state_dict()

@@ -12,6 +12,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from common.card import TaskName
 from common.config import Settings, parse
 from common.errors import UserError, command, suggestion
+from common.settings import DemoSettings, ExportSettings
 
 _SCRIPTS = ("train", "evaluate", "predict", "augment", "setup", "generate_submission", "run_pipeline")
 
@@ -55,8 +56,22 @@ def _generate(settings: GenerateSettings) -> None:
     print(f"Wrote {settings.out}")
 
 
+def _export(settings: ExportSettings) -> None:
+    from common.inference.export import export
+
+    print(f"Wrote {export(settings)}, which gives the same outputs as {settings.checkpoint}")
+
+
+def _demo(settings: DemoSettings) -> None:
+    from common.display.demo import serve
+
+    serve(settings)
+
+
 _TOOLS: dict[str, tuple[type[Settings], Callable[[Any], None]]] = {
     "convert": (ConvertSettings, _convert),
+    "export": (ExportSettings, _export),
+    "demo": (DemoSettings, _demo),
     "generate": (GenerateSettings, _generate),
 }
 

@@ -170,6 +170,8 @@ def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     merged = base | changes
     if isinstance(base.get("augment"), dict) and isinstance(changes.get("augment"), dict):
         merged["augment"] = base["augment"] | changes["augment"]
+    if isinstance(base.get("on_cpu"), dict) and "on_cpu" not in changes:
+        merged["on_cpu"] = {key: value for key, value in base["on_cpu"].items() if key not in changes}
     return merged
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -115,6 +115,8 @@ class TrainSettings(ImagerySettings):
     device: str = "auto"
     """auto (CUDA, then MPS, then CPU), cpu, mps, cuda or cuda:N."""
     precision: Literal["auto", "fp32", "fp16", "bf16"] = "auto"
+    on_cpu: dict[str, Any] = {}
+    """Values that replace the config's own when training runs on a CPU. Flags still come last."""
     cuda_graph: bool = True
     """Capture the network in a CUDA graph."""
     compile: bool = False
@@ -187,6 +189,25 @@ class PredictBoxesSettings(PredictSettings):
     """A COCO-style list of images, which gives COCO results their image ids."""
     format: Literal["json", "csv", "gpkg", "geojson"] | None = None
     """The format of the results in a folder. By default gpkg for georeferenced inputs, and csv for others."""
+
+
+class ExportSettings(Settings):
+    """Export a checkpoint for another runtime, and check that it gives the same outputs."""
+
+    checkpoint: Path
+    format: Literal["onnx", "openvino", "torchscript", "ultralytics"]
+    out: Path
+    """A file, or a folder to put it in."""
+    tile_size: Side | None = None
+    """The one size of input that it takes. By default 512 for ONNX, and any size for the others."""
+
+
+class DemoSettings(ModelSettings):
+    """Try models in a browser, on a page that only this machine can reach."""
+
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    """By default, the first free one from 7860."""
+    max_upload_mb: PositiveInt = 200
 
 
 T = TypeVar("T", bound=TrainSettings)

@@ -52,6 +52,7 @@ class DetectionTask:
         detector = initial_network(self.card, config.weights)
         self.network: nn.Module = detector.to(device)
         self.backbone = detector.backbone_parameters()
+        self.frozen: list[nn.Parameter] = []
         self._loss = DetectionLoss(detector, config)
         store.keep_on(device)
         self._batches = BoxBatches(train, store, config)

@@ -7,7 +7,7 @@ import requests
 from torch import Tensor
 
 from common.card import ModelCard
-from common.checkpoint import download_failed, load_checkpoint, load_matching
+from common.checkpoint import adopt_checkpoint, download_failed, load_matching
 from common.data.download import download
 from common.errors import UserError
 from common.files import cache_folder
@@ -28,15 +28,9 @@ def initial_network(card: ModelCard, weights: str | None) -> Detector:
             raise UserError(f"There is no weights file {path}. Give a checkpoint, pretrained or none as --weights.")
         path = _official(path.stem)
     if _is_ultralytics(path):
-        name, state = _read_ultralytics(path)
+        card.model, state = _read_ultralytics(path)
     else:
-        checkpoint = load_checkpoint(path)
-        if checkpoint.card.task != card.task:
-            raise UserError(f"{path} is a {checkpoint.card.task} model. Give a detector as --weights.")
-        name, state, card.architecture = checkpoint.card.model, checkpoint.weights, checkpoint.card.architecture
-    if name != card.model:
-        print(f"{path} holds a {name}, so that is what is trained, not {card.model}.")
-        card.model = name
+        state = adopt_checkpoint(path, card)
     network = build_network(card)
     load_matching(network, state, path)
     return network

@@ -87,6 +87,7 @@ class Scene:
             dataset = open_raster(source) if isinstance(source, Path) else _wrap(source)
             self._dataset = stack.enter_context(closing(dataset))
             self.grid = Grid(dataset.width, dataset.height, dataset.crs, dataset.transform)
+            self.driver: str = dataset.driver
             self._given_pixel_size = reading.pixel_size
             self._bands = self._choose_bands(reading.bands)
             first = self._bands[0]
@@ -109,6 +110,11 @@ class Scene:
     def close(self) -> None:
         with self._lock:
             self._resources.close()
+
+    @property
+    def may_have_gaps(self) -> bool:
+        is_float = self._dataset.dtypes[self._bands[0] - 1].startswith("float")
+        return is_float or self._has_mask or self._alpha is not None or self._nodata is not None
 
     @property
     def pixel_size(self) -> float | None:

@@ -61,7 +61,7 @@ def publish(evaluation: Evaluation, card: ModelCard, folder: Path, history: Path
     if history and history.is_file() and (rows := list(csv.DictReader(read_text(history).splitlines()))):
         sections.insert(1, Section("Training", [training_curves(rows, list(evaluation.scores))]))
     environment = jinja2.Environment(loader=jinja2.PackageLoader("common.display", ""), autoescape=True)
-    environment.filters["cell"] = _cell
+    environment.filters["cell"] = format_cell
     page = environment.get_template("report.html").render(
         card=card, scores=evaluation.scores, notes=notes, sections=sections
     )
@@ -72,10 +72,13 @@ def publish(evaluation: Evaluation, card: ModelCard, folder: Path, history: Path
 
 
 def format_table(table: Table) -> str:
-    rows = [["", *next(iter(table.values()), {})], *([name, *map(_cell, row.values())] for name, row in table.items())]
+    rows = [
+        ["", *next(iter(table.values()), {})],
+        *([name, *map(format_cell, row.values())] for name, row in table.items()),
+    ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows)
 
 
-def _cell(value: float | None) -> str:
+def format_cell(value: float | None) -> str:
     return "-" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:,.3f}"

@@ -18,7 +18,7 @@ from common.inference.boxes import SCORING_FLOOR, BoxPredictor, score_floors
 from common.inference.loading import open_models
 from common.inference.survey import Input, survey
 from common.inference.thumbnail import Thumbnail
-from common.inference.vectors import VECTOR_SUFFIXES, check_vector_target, vector_layer
+from common.inference.vectors import VECTOR_SUFFIXES, check_vector_target, vector_file
 from common.settings import PredictBoxesSettings
 
 Results = Sequence[tuple[Input, Detections]]
@@ -83,14 +83,14 @@ def write_boxes(path: Path, results: Results, classes: Sequence[Category], ids: 
     elif path.suffix.lower() == ".csv":
         _write_table(path, results, classes)
     else:
-        with vector_layer(path, "detections", classes) as layer:
+        with vector_file(path, classes) as file:
             for item, found in results:
                 fields = {
                     "score": found.scores.round(4),
                     "area_m2": _ground_areas(item, found),
                     "image": np.full(len(found), item.name.as_posix(), object),
                 }
-                layer.add(item.grid, shapely.box(*found.boxes.T), found.labels, fields)
+                file.add("detections", item.grid, shapely.box(*found.boxes.T), found.labels, fields)
 
 
 def _ground_areas(item: Input, found: Detections) -> np.ndarray:

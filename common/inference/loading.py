@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from common.card import ModelCard
+from common.card import CARD_KEY, ModelCard
 from common.checkpoint import Checkpoint, load_checkpoint, read_card
 from common.device import choose_device
 from common.errors import UserError, first_line, require
@@ -16,7 +16,6 @@ from common.files import atomic, cache_folder, file_digest, remove_unused
 from common.inference.backends import Backend, OnnxBackend, OpenVinoBackend, TorchBackend
 from common.settings import ModelOptions
 
-CARD_KEY = "overflight"
 # Converting takes some seconds once, which less work than this does not earn back.
 _WORTH_CONVERTING_PIXELS = 8e6
 
@@ -93,7 +92,9 @@ class StoredModel:
             backend = OnnxBackend(self.path, self._device)
             return backend, backend.session.get_modelmeta().custom_metadata_map.get(CARD_KEY)
         extras = {CARD_KEY: "", "side": ""}
-        scripted = TorchBackend(torch.jit.load(self.path, self._device, _extra_files=extras), self._device, precision)
+        # Tracing fixed the device and the batch size.
+        scripted = TorchBackend(torch.jit.load(self.path, _extra_files=extras), torch.device("cpu"))
+        scripted.batch_pixels = 0
         scripted.fixed_side = int(extras["side"]) or None
         return scripted, extras[CARD_KEY]
 

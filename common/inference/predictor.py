@@ -77,7 +77,11 @@ class Predictor(Generic[R]):
             )
         self._fixed_side = min(sides, default=None)
         self._tile = self._fixed_side or options.tile_size or card.tile_size
-        self._overlap = min(card.overlap, self._tile // 128 * 32) if options.overlap is None else options.overlap
+        self._overlap = (
+            min(card.overlap, round_up(self._tile // 8), self._tile // 64 * 32)
+            if options.overlap is None
+            else options.overlap
+        )
         if 2 * self._overlap > self._tile:
             raise UserError(f"--overlap can be at most half of the tile size, which is {self._tile}.")
         self._views = [View(*map(bool, bits)) for bits in np.ndindex(2, 2, 2)] if options.tta else [View()]
@@ -147,7 +151,9 @@ class Predictor(Generic[R]):
     def _batches(self, tiles: Iterable[Tile]) -> Iterator[list[Tile]]:
         budget = min(backend.batch_pixels for backend in self.backends)
         for shape, alike in groupby(tiles, lambda tile: None if tile.pixels is None else tile.pixels.shape):
-            size = 1 if shape is None else self.options.batch_size or max(1, budget // (shape[0] * shape[1]))
+            size = (
+                1 if shape is None or not budget else self.options.batch_size or max(1, budget // (shape[0] * shape[1]))
+            )
             while batch := list(islice(alike, size)):
                 yield batch
 

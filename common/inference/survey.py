@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,6 +39,12 @@ class Survey:
     @property
     def paths(self) -> list[Path]:
         return [item.path for item in self.inputs]
+
+    def refuse_overwriting(self, targets: Iterable[Path]) -> None:
+        sources = set(map(os.path.realpath, self.paths))
+        for target in targets:
+            if os.path.realpath(target) in sources:
+                raise UserError(f"A result would overwrite the input {target}. Choose another --out.")
 
     def summary(self, name: str) -> Path:
         """Where a table about all the inputs goes."""
@@ -80,17 +86,15 @@ def survey(
         inputs.append(
             Input(path, name, scene.grid, out / f"{stem}{default(scene.grid)}" if to_folder else out, overlay)
         )
-    sources = {os.path.realpath(path) for path in [*paths, *settings.checkpoint]}
-    for target in (target for item in inputs for target in (item.result, item.overlay) if target):
-        if os.path.realpath(target) in sources:
-            raise UserError(f"The result would overwrite the input {target}. Choose another --out.")
+    plan = Survey(inputs, out, to_folder, work)
+    plan.refuse_overwriting(target for item in inputs for target in (item.result, item.overlay) if target)
     for (own, trained), count in resampled.items():
         print(
             f"Resampling {count} scene(s) from {own} m to the model's {trained} m a pixel; --no-resample turns this off."
         )
     if card.pixel_size is None and any(item.grid.georeferenced for item in inputs):
         print("The model does not know the pixel size of its training images, so scenes are used as they are.")
-    return Survey(inputs, out, to_folder, work)
+    return plan
 
 
 def _find_inputs(source: Path, results: Path) -> list[Path]:

@@ -4,14 +4,14 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from xml.etree.ElementTree import Element, ElementTree, SubElement
+from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
 import shapely
 
 from common.card import Category
 from common.errors import UserError
-from common.files import atomic
+from common.files import atomic, write_text
 from common.geo import Grid
 
 VECTOR_SUFFIXES = (".gpkg", ".geojson")
@@ -36,18 +36,20 @@ def check_vector_target(path: Path, grid: Grid, source: object) -> None:
             )
 
 
-class Layer:
-    """Takes features a batch at a time, in the CRS of the first batch."""
+class VectorFile:
+    """Takes features a batch at a time. A layer is in the CRS of its first batch."""
 
-    def __init__(self, path: Path, name: str, classes: Sequence[Category]) -> None:
-        self._path, self._name, self._classes = path, name, classes
-        self._first: Grid | None = None
+    def __init__(self, path: Path, classes: Sequence[Category]) -> None:
+        self._path, self._classes = path, classes
+        self.layers: dict[str, Grid] = {}
 
-    def add(self, grid: Grid, shapes: np.ndarray, labels: np.ndarray, fields: Mapping[str, np.ndarray]) -> None:
+    def add(
+        self, layer: str, grid: Grid, shapes: np.ndarray, labels: np.ndarray, fields: Mapping[str, np.ndarray]
+    ) -> None:
         import pyogrio.raw
         import pyproj
 
-        first = self._first or grid
+        first = self.layers.get(layer, grid)
         # QGIS lays an image without a georeference below the x axis.
         shapes = shapely.transform(shapes, (lambda xy: xy * (1, -1)) if grid.transform.is_identity else grid.to_map)
         if grid.georeferenced != first.georeferenced:
@@ -69,32 +71,54 @@ class Layer:
                 shapely.to_wkb(shapes),
                 list(columns.values()),
                 list(columns),
-                layer=self._name,
-                geometry_type=_LAYERS[self._name][0],
+                layer=layer,
+                geometry_type=_LAYERS[layer][0],
                 crs=first.crs.to_wkt() if first.crs and first.georeferenced else None,
-                append=self._first is not None,
+                append=layer in self.layers,
                 dataset_options={"VERSION": "1.2"},  # Older QGIS warns about later versions.
             )
-        self._first = first
+        self.layers[layer] = first
 
 
 @contextmanager
-def vector_layer(path: Path, name: str, classes: Sequence[Category]) -> Iterator[Layer]:
+def vector_file(path: Path, classes: Sequence[Category]) -> Iterator[VectorFile]:
+    """GeoJSON holds one layer, so each further one gets a file of its own beside it."""
     with atomic(path) as scratch:
-        if path.suffix.lower() == ".gpkg":
-            yield Layer(scratch, name, classes)
-        else:
-            # Appending to GeoJSON rewrites it each time.
-            staged = scratch.with_suffix(".gpkg")
-            yield Layer(staged, name, classes)
-            _to_geojson(staged, scratch, name)
-    _write_style(path.with_suffix(".qml"), name, classes)
+        staged = scratch.with_suffix(".gpkg") if path.suffix.lower() == ".geojson" else scratch
+        file = VectorFile(staged, classes)  # Appending to GeoJSON would rewrite it each time.
+        yield file
+        first, *further = file.layers
+        if staged != scratch or not further:
+            write_text(path.with_suffix(".qml"), _style(first, classes))
+        if staged != scratch:
+            _to_geojson(staged, scratch, first)
+            for layer in further:
+                with atomic(sibling := path.with_name(f"{path.stem}_{layer}{path.suffix}")) as other:
+                    _to_geojson(staged, other, layer)
+                write_text(sibling.with_suffix(".qml"), _style(layer, classes))
+        elif further:
+            # QGIS applies a .qml to every layer of a file, and prefers it to the styles within.
+            path.with_suffix(".qml").unlink(missing_ok=True)
+            _embed_styles(staged, list(file.layers), classes)
+
+
+def _embed_styles(path: Path, layers: list[str], classes: Sequence[Category]) -> None:
+    import pyogrio.raw
+
+    texts = {
+        **dict.fromkeys(("f_table_catalog", "f_table_schema", "styleSLD", "description"), [""] * len(layers)),
+        **dict.fromkeys(("f_table_name", "styleName"), layers),
+        "f_geometry_column": ["geom"] * len(layers),
+        "styleQML": [_style(layer, classes) for layer in layers],
+    }
+    columns = [*(np.array(column, object) for column in texts.values()), np.ones(len(layers), bool)]
+    pyogrio.raw.write(path, None, columns, [*texts, "useAsDefault"], layer="layer_styles")
 
 
 def _to_geojson(source: Path, target: Path, name: str) -> None:
     import pyogrio.raw
 
-    meta, _, shapes, columns = pyogrio.raw.read(source)
+    meta, _, shapes, columns = pyogrio.raw.read(source, layer=name)
     options = {"RFC7946": "YES", "COORDINATE_PRECISION": "9"}  # The default, a centimetre, is coarse for drones.
     pyogrio.raw.write(
         target, shapes, columns, meta["fields"], layer=name, driver="GeoJSON",
@@ -102,7 +126,7 @@ def _to_geojson(source: Path, target: Path, name: str) -> None:
     )  # fmt: skip
 
 
-def _write_style(path: Path, name: str, classes: Sequence[Category]) -> None:
+def _style(name: str, classes: Sequence[Category]) -> str:
     geometry, opacity = _LAYERS[name]
     root = Element("qgis", version="3.22", styleCategories="Symbology")
     renderer = SubElement(root, "renderer-v2", type="categorizedSymbol", attr="class_id")
@@ -118,5 +142,4 @@ def _write_style(path: Path, name: str, classes: Sequence[Category]) -> None:
         options = SubElement(SubElement(symbol, "layer", {"class": f"Simple{kind.title()}"}), "Option", type="Map")
         for key, value in style.items():
             SubElement(options, "Option", name=key, type="QString", value=value)
-    with atomic(path) as scratch:
-        ElementTree(root).write(scratch, encoding="utf-8")
+    return tostring(root, encoding="unicode")

@@ -22,6 +22,8 @@ class Learner:
         self.precision = automatic if settings.precision == "auto" else settings.precision
         self.network = task.network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.averaged: nn.Module = copy.deepcopy(self.network).eval().requires_grad_(False)
+        for parameter in task.frozen if settings.weights else []:
+            parameter.requires_grad_(False)
         self.optimizer = build_optimizer(self.network, task.backbone if settings.weights else [], settings)
         self._parameters = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
         self._scaler = torch.amp.GradScaler(device.type, enabled=self.precision == "fp16")

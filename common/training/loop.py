@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from common.card import GENERATED_NOTE
 from common.checkpoint import Checkpoint, load_checkpoint
+from common.config import resolve
 from common.device import choose_device, tune_for_training
 from common.display.report import Evaluation, publish
 from common.errors import UserError
@@ -32,12 +33,15 @@ def fit(make_task: Callable[[S, torch.device], Task], settings: S, started: floa
     folder = settings.out
     assert folder is not None
     device = choose_device(settings.device)
+    settings = resolve(
+        type(settings), None, settings.model_dump() | {"on_cpu": {}} | (settings.on_cpu if device.type == "cpu" else {})
+    )
     resumed = checkpoint_to_resume(folder, settings)
     tune_for_training(device)
     torch.manual_seed(settings.seed)
     # A resumed run has its weights, and must not need a download.
-    building = settings.model_copy(update={"weights": None, "model": resumed.card.model}) if resumed else settings
-    task = make_task(building, device)
+    as_saved = {"weights": None, "model": resumed.card.model, **resumed.card.architecture} if resumed else {}
+    task = make_task(settings.model_copy(update=as_saved), device)
     if resumed and resumed.training and resumed.training["data"] != task.fingerprint:
         raise UserError(
             f"The images or labels in {settings.data} are not those that {folder} began with. "

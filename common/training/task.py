@@ -18,6 +18,8 @@ class Task(Protocol):
     network: nn.Module
     backbone: list[nn.Parameter]
     """The parameters that pretrained weights fill."""
+    frozen: list[nn.Parameter]
+    """Those of them that stay as they are when the run starts from pretrained weights."""
     card: ModelCard
     monitor: str
     """The score that picks the best epoch."""

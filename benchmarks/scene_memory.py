@@ -1,0 +1,55 @@
+"""Peak memory and time of prediction as scenes grow."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import rasterio
+from affine import Affine
+
+from benchmarks.harness import hardware, run
+from common.checkpoint import load_checkpoint
+from common.config import Settings, parse
+from common.data.generated import PIXEL_SIZE
+from common.data.painter import paint
+from common.errors import command
+from common.tiling import blocks
+
+
+class Benchmark(Settings):
+    """Map generated scenes of several sizes, each with the real command in a process of its own."""
+
+    checkpoint: list[Path]
+    sizes: list[str] = ["6000x6000", "20000x20000", "100000x2000"]
+    device: str = "auto"
+
+
+def write_repeated(path: Path, width: int, height: int) -> None:
+    """One painted block, over and over, which is much quicker than painting it all."""
+    bands = paint(np.random.default_rng(0), 1024, 1024).pixels.transpose(2, 0, 1).copy()
+    place = Affine(PIXEL_SIZE, 0, 400_000, 0, -PIXEL_SIZE, 5_400_000)
+    with rasterio.open(path, "w", "GTiff", width, height, 3, "EPSG:32631", place, "uint8", tiled=True) as file:
+        for rect in blocks(width, height, 1024):
+            file.write(bands[:, : rect.height, : rect.width], window=((rect.top, rect.bottom), (rect.left, rect.right)))
+
+
+@command
+def main(argv: Sequence[str] | None = None) -> None:
+    settings = parse(Benchmark, argv)
+    print(f"{hardware(settings.device)}\n\n| Model | Scene | Seconds | Peak memory, MiB |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        scene = Path(folder, "scene.tif")
+        for number, size in enumerate(settings.sizes):
+            write_repeated(scene, *map(int, size.split("x")))
+            for path in settings.checkpoint:
+                card = load_checkpoint(path).card
+                out = Path(folder, "map.gpkg" if card.task == "detection" else "map.tif")
+                flags = "--checkpoint", path, "--input", scene, "--out", out, "--device", settings.device
+                for _ in range(1 if number else 2):  # The first call may convert the model.
+                    cost = run("-m", f"{card.task}.predict", *flags, log=Path(folder, "log.txt"))
+                print(f"| {card.model} | {size} | {cost.seconds:.0f} | {cost.peak_mib:.0f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,158 @@
+"""Writing a checkpoint's network for other runtimes. A file is kept only if it gives the network's own outputs."""
+
+import importlib
+import json
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from common.card import CARD_KEY, ModelCard
+from common.checkpoint import Checkpoint, load_checkpoint
+from common.data.painter import paint
+from common.errors import UserError, first_line, require
+from common.files import atomic
+from common.inference.backends import OnnxBackend, OpenVinoBackend, TorchBackend
+from common.settings import NMS_IOU, ExportSettings
+
+_ONNX_SIDE = 512
+# The newest that the ONNX Runtime 1.17 of QGIS's Deepness reads.
+_ONNX_IR_VERSION = 9
+_ONNX_OPSET = 18
+_TOLERANCE = 2e-3
+_SUFFIXES = {"onnx": ".onnx", "openvino": ".xml", "torchscript": ".torchscript", "ultralytics": ".pt"}
+
+
+def export(settings: ExportSettings) -> Path:
+    checkpoint, out, suffix = load_checkpoint(settings.checkpoint), settings.out, _SUFFIXES[settings.format]
+    if out.is_dir() or not out.suffix:
+        out = out / f"{settings.checkpoint.stem}{suffix}"
+    if out.suffix != suffix and (settings.format, out.suffix) != ("torchscript", ".pt"):
+        raise UserError(f"--out must be a folder or end in {suffix} for this format.")
+    if out.suffix == ".pt" and _is_checkpoint(out):
+        raise UserError(f"{out} is a checkpoint, and the export would replace it. Choose another --out.")
+    with atomic(out) as scratch:
+        if settings.format == "ultralytics":
+            if checkpoint.card.task != "detection":
+                raise UserError(
+                    f"{settings.checkpoint} is a {checkpoint.card.task} model, which Ultralytics cannot run."
+                )
+            importlib.import_module("detection.export").write_ultralytics(checkpoint, scratch)
+        elif settings.format == "onnx":
+            write_onnx(checkpoint, scratch, settings.tile_size or min(checkpoint.card.tile_size, _ONNX_SIDE))
+        elif settings.format == "torchscript":
+            write_torchscript(checkpoint, scratch, settings.tile_size)
+        else:
+            write_openvino(checkpoint, scratch, settings.tile_size)
+            scratch.with_suffix(".bin").replace(out.with_suffix(".bin"))
+    return out
+
+
+def _is_checkpoint(path: Path) -> bool:
+    try:
+        load_checkpoint(path)
+    except UserError:
+        return False
+    return True
+
+
+def write_onnx(checkpoint: Checkpoint, path: Path, side: int | None) -> None:
+    """Without a `side`, here and below, the model takes tiles of any size."""
+    onnx = require("onnx", "export")
+    network = checkpoint.network()
+    with _converting("ONNX"):
+        # The tracing exporter takes seconds where the newer one takes a minute, and keeps sizes free.
+        torch.onnx.export(
+            network,
+            (_example(side),),
+            path,
+            input_names=["images"],
+            output_names=["output"],
+            opset_version=_ONNX_OPSET,
+            dynamic_axes=None if side else {"images": {2: "height", 3: "width"}, "output": {2: "rows"}},
+            dynamo=False,
+        )
+        model = onnx.load(path)
+        model.ir_version = min(model.ir_version, _ONNX_IR_VERSION)
+        facts = {key: json.dumps(value) for key, value in _deepness_facts(checkpoint.card, side).items()}
+        onnx.helper.set_model_props(model, facts | {CARD_KEY: checkpoint.card.model_dump_json()})
+        onnx.save(model, path)
+        check_export(network, OnnxBackend(path, torch.device("cpu")), side)
+
+
+def write_openvino(checkpoint: Checkpoint, path: Path, side: int | None) -> None:
+    openvino = require("openvino", "export")
+    network = checkpoint.network()
+    with _converting("OpenVINO"):
+        example = _example(side)
+        traced = torch.jit.trace(network, example, check_trace=False)
+        model = openvino.convert_model(traced, example_input=example, input=[1, 3, side or -1, side or -1])
+        model.set_rt_info(checkpoint.card.model_dump_json(), CARD_KEY)
+        openvino.save_model(model, path, compress_to_fp16=False)
+        check_export(network, OpenVinoBackend(openvino.Core().read_model(path), streams=False), side)
+
+
+def write_torchscript(checkpoint: Checkpoint, path: Path, side: int | None) -> None:
+    network = checkpoint.network()
+    with _converting("TorchScript"):
+        traced = torch.jit.trace(network, _example(side), check_trace=False)
+        torch.jit.save(traced, path, {CARD_KEY: checkpoint.card.model_dump_json(), "side": str(side or 0)})
+        check_export(network, TorchBackend(torch.jit.load(path), torch.device("cpu")), side)
+
+
+def check_export(network: nn.Module, exported: Callable[[np.ndarray], Tensor], side: int | None) -> None:
+    """Compare on a painted scene, of another size than the traced one if sizes are free."""
+    tiles = paint(np.random.default_rng(0), side or 288, side or 224).pixels[None]
+    expected, actual = TorchBackend(network, torch.device("cpu"))(tiles), exported(tiles)
+    if actual.shape != expected.shape:
+        raise UserError(
+            f"The export gives outputs of shape {list(actual.shape)}, not {list(expected.shape)}. Try --tile-size."
+        )
+    # Rounding may flip a pooling's choice between equal values, so a few outputs may differ.
+    wrong = float((~torch.isclose(actual, expected, _TOLERANCE, _TOLERANCE)).float().mean())
+    if wrong > 0.002:
+        raise UserError(
+            f"The export differs from the model in {wrong:.1%} of its outputs, and was not kept. Try --tile-size."
+        )
+
+
+def _example(side: int | None) -> Tensor:
+    return torch.zeros(1, 3, side or 256, side or 256)
+
+
+@contextmanager
+def _converting(target: str) -> Iterator[None]:
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")  # Tracing warns of every size it reads; the check shows whether that matters.
+        try:
+            yield
+        except (UserError, OSError):
+            raise
+        except Exception as error:  # Each converter has error classes of its own.
+            raise UserError(
+                f"This network cannot be converted to {target} ({first_line(error)}). Try another format."
+            ) from error
+
+
+def _deepness_facts(card: ModelCard, side: int | None) -> dict[str, object]:
+    detects = card.task == "detection"
+    facts: dict[str, object] = {
+        "model_type": "Detector" if detects else "Segmentor",
+        "class_names": dict(enumerate(card.names)),
+        # Deepness's code and its documentation name this key differently.
+        "tile_size": side,
+        "tiles_size": side,
+        "tiles_overlap": 20 if detects else 15,
+        # The network normalises its own input.
+        "standardization_mean": [0.0, 0.0, 0.0],
+        "standardization_std": [1.0, 1.0, 1.0],
+    }
+    if card.pixel_size:
+        facts["resolution"] = round(100 * float(np.mean(card.pixel_size)) / card.zoom, 2)
+    if detects:
+        facts |= {"det_type": "YOLO_Ultralytics", "det_conf": min(card.thresholds or [0.25]), "det_iou_thresh": NMS_IOU}
+    return facts

@@ -1,0 +1,193 @@
+"""How a data set's mask files stand for classes: by value, by colour, or as dark and bright."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import cv2
+import numpy as np
+from pydantic import BaseModel
+from rasterio.enums import ColorInterp
+
+from common.card import NO_CLASS
+from common.data.imagery import colour_table, open_raster, readable
+from common.data.store import content_key
+from common.device import cpu_cores
+from common.errors import UserError, some
+from common.files import cache_folder, read_json, write_text
+from common.threads import ordered_map
+
+_UNKNOWN = 254
+_GREY = 0x010101
+
+
+class RawMask(NamedTuple):
+    values: np.ndarray
+    """`[H, W]` values, or colours packed as 0xRRGGBB."""
+    packed: bool
+    palette: np.ndarray | None
+    """The packed colour of each value."""
+    nodata: int | None
+
+    def colours(self) -> np.ndarray:
+        if self.palette is not None:
+            return self.palette[self.values]
+        return self.values if self.packed else self.values.clip(0, 255).astype(np.int32) * _GREY
+
+    def brightness(self) -> np.ndarray:
+        """The brightest band, on a 0-255 scale. A mask of 0 and 1 counts as black and white."""
+        if self.packed or self.palette is not None:
+            colours = self.colours()
+            values = np.maximum.reduce([colours >> 16, colours >> 8 & 255, colours & 255])
+        else:
+            values = self.values >> 8 if self.values.max() > 255 else self.values
+        return (values * 255 if values.max() == 1 else values).astype(np.uint8)
+
+
+def read_mask(path: Path) -> RawMask:
+    with readable(path), open_raster(path) as dataset:
+        if dataset.count > 4:
+            raise UserError(f"{path} has {dataset.count} bands. A mask has one, or three for colours.")
+        bands = dataset.read([1, 2, 3] if dataset.count >= 3 else [1])
+        palette = _pack(colour_table(dataset).T) if dataset.colorinterp[0] == ColorInterp.palette else None
+        nodata = dataset.nodata
+    if bands.dtype.kind == "f":
+        empty = np.isnan(bands) | (bands == nodata if nodata else False)
+        bands, nodata = np.where(empty, -1, bands), -1
+        if (bands % 1).any():
+            if bands.min() < 0 or bands.max() > 1:
+                raise UserError(f"{path} holds fractions, not class values. Rasterize it again without smoothing.")
+            bands = (bands * 255).round()
+    if bands.dtype != np.uint8:
+        bands = bands.astype(np.int32)
+    packed = any(not np.array_equal(bands[0], band) for band in bands[1:])
+    # GIS tools mark 0 as nodata only to draw the background as clear.
+    return RawMask(
+        _pack(bands) if packed else bands[0],
+        packed,
+        palette,
+        int(nodata) if nodata and not packed and np.isfinite(nodata) else None,
+    )
+
+
+def _pack(bands: np.ndarray) -> np.ndarray:
+    colours: np.ndarray = bands[0].astype(np.int32) << 16 | bands[1].astype(np.int32) << 8 | bands[2]
+    return colours
+
+
+class Coding(BaseModel):
+    kind: Literal["values", "colours", "brightness"]
+    labels: dict[int, int] = {}
+    """The position of each value's or packed colour's class, or NO_CLASS for those that are ignored."""
+
+    def decode(self, path: Path) -> np.ndarray:
+        """`[H, W]` uint8 positions of classes."""
+        mask = read_mask(path)
+        if self.kind == "brightness":
+            return (mask.brightness() >= 128).astype(np.uint8)
+        if self.kind == "values" and mask.packed:
+            raise _needs_colours(path, mask)
+        codes = mask.colours() if self.kind == "colours" else mask.values
+        low = min(int(codes.min()), 0)
+        if int(codes.max()) - low >= 1 << 24:
+            codes, low = np.where(codes == mask.nodata, 0, codes).clip(0, 1 << 24), 0
+        table = np.full(int(codes.max()) - low + 1, _UNKNOWN, np.uint8)
+        for code, label in self.labels.items():
+            if 0 <= code - low < len(table):
+                table[code - low] = label
+        labels = table[codes - low if low else codes]
+        if mask.nodata is not None and mask.nodata not in self.labels:
+            labels[mask.values == mask.nodata] = NO_CLASS
+        if self.kind == "colours" and (labels == _UNKNOWN).any():
+            _ignore_blends(labels)
+            labels[(labels == _UNKNOWN) & (mask.values == 255) & (mask.palette is not None)] = NO_CLASS
+        if len(unknown := codes[labels == _UNKNOWN]):
+            found, counts = np.unique(unknown, return_counts=True)
+            code = found[counts.argmax()]
+            named = f"colour #{code:06X}" if self.kind == "colours" else f"value {code}"
+            raise UserError(
+                f'{path} has {named} ({counts.max():,} pixels), which is not in "classes". '
+                'Add it as a class, or list it under "ignore".'
+            )
+        return labels
+
+
+def _ignore_blends(labels: np.ndarray) -> None:
+    """Anti-aliasing mixes colours where two classes meet. Any other unknown colour stays unknown."""
+    unknown, around = labels == _UNKNOWN, np.ones((5, 5), np.uint8)
+    lowest = cv2.erode(np.where(unknown, 255, labels).astype(np.uint8), around)
+    highest = cv2.dilate(np.where(unknown, 0, labels).astype(np.uint8), around)
+    labels[unknown & (lowest < highest)] = NO_CLASS
+
+
+def _needs_colours(path: Path, mask: RawMask) -> UserError:
+    colours, counts = np.unique(mask.colours(), return_counts=True)
+    listed = some((f"#{colour:06X}" for colour in colours[np.argsort(-counts)]), 8)
+    return UserError(
+        f'{path} is a colour mask ({listed}). Give each class\'s colour under "classes" in a config, '
+        "as configs/dubai.yaml does."
+    )
+
+
+def given_coding(classes: Mapping[str, int | str], ignore: Sequence[int | str]) -> Coding:
+    by_colour = any(isinstance(code, str) for code in classes.values())
+
+    def number(code: int | str) -> int:
+        return int(code[1:], 16) if isinstance(code, str) else code * _GREY if by_colour else code
+
+    labels = {} if by_colour else {255: NO_CLASS}
+    labels |= {number(code): position for position, code in enumerate(classes.values())}
+    return Coding(
+        kind="colours" if by_colour else "values", labels=labels | dict.fromkeys(map(number, ignore), NO_CLASS)
+    )
+
+
+@dataclass
+class Contents:
+    """What a set of mask files holds."""
+
+    values: list[int]
+    colours: list[int]
+    by_colour: Path | None
+    """A file that shows that the colours, not the values, are what counts."""
+
+    @property
+    def is_dark_and_bright(self) -> bool:
+        """Two levels, or the many levels that anti-aliasing and JPEG put between them."""
+        levels = sorted(colour // _GREY for colour in self.colours if colour % _GREY == 0)
+        smooth = len(levels) > 64 and levels[-1] >= 128
+        return len(levels) == len(self.colours) and (smooth or levels == [0, 255]) and (smooth or len(self.values) <= 2)
+
+    def refuse_colours(self) -> None:
+        if self.by_colour:
+            raise _needs_colours(self.by_colour, read_mask(self.by_colour))
+
+
+def survey_masks(paths: Sequence[Path]) -> Contents:
+    cached = cache_folder("mask-contents") / f"{content_key(paths, 'contents')}.json"
+    if not cached.exists():
+        meanings: dict[int, int] = {}
+        values: set[int] = set()
+        colours: set[int] = set()
+        by_colour = None
+        for index, mask in enumerate(ordered_map(_distinct, paths, cpu_cores())):
+            own, shown = mask.values.tolist(), mask.colours().tolist()
+            colours.update(shown)
+            values.update([] if mask.packed else own)
+            # Programs that shrink a PNG number each file's palette anew.
+            pairs = zip(own, shown, strict=True) if mask.palette is not None else []
+            if mask.packed or any(meanings.setdefault(value, colour) != colour for value, colour in pairs):
+                by_colour = index
+        write_text(cached, json.dumps([sorted(values), sorted(colours), by_colour]))
+    found_values, found_colours, example = read_json(cached)
+    return Contents(found_values, found_colours, None if example is None else paths[example])
+
+
+def _distinct(path: Path) -> RawMask:
+    mask = read_mask(path)
+    flat = mask.values.ravel()
+    values = np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))  # Masks are mostly runs of one value.
+    is_white = mask.nodata == 255 and set(values.tolist()) <= {0, 255}
+    return mask._replace(values=values if is_white else values[values != mask.nodata])

@@ -1,0 +1,116 @@
+"""Mask networks: any timm encoder under an smp decoder, and the plain U-Net."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any
+
+import segmentation_models_pytorch as smp
+import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch import Tensor, nn
+from torch.nn import functional
+
+from common.backbones import Normalise, with_timm
+from common.card import ModelCard
+
+
+class MaskNetwork(nn.Module):
+    """Logits in training; otherwise `[N, classes, H, W]` probabilities."""
+
+    def __init__(self, body: nn.Module, encoder: nn.Module | None = None) -> None:
+        """`encoder` is the timm network within `body`, if it has one."""
+        super().__init__()
+        statistics: Any = getattr(
+            encoder, "pretrained_cfg", {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD}
+        )
+        self.normalise, self.body = Normalise(statistics), body
+        self._encoders = [encoder] if encoder else []  # In a list, so that its weights are not saved twice.
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits: Tensor = self.body(self.normalise(images))
+        if self.training:
+            return logits
+        logits = logits.float()
+        return torch.cat([-logits, logits], 1).sigmoid() if logits.shape[1] == 1 else logits.softmax(1)
+
+    def backbone_parameters(self) -> list[nn.Parameter]:
+        return [parameter for encoder in self._encoders for parameter in encoder.parameters()]
+
+    def parameters_to_stride(self, stride: int) -> list[nn.Parameter]:
+        """The encoder's parameters that come before its features of this stride."""
+        for encoder in self._encoders:
+            levels: Any = encoder.feature_info
+            stages = [level["module"] for level in levels.get_dicts() if level["reduction"] <= stride]
+            # timm flattens "stages.0" to "stages_0" in some families.
+            prefixes = tuple(f"{name}." for stage in stages for name in (stage, stage.replace(".", "_")))
+            named = list(encoder.named_parameters())
+            last = max((index for index, (name, _) in enumerate(named) if name.startswith(prefixes)), default=-1)
+            return [parameter for _, parameter in named[: last + 1]]
+        return []
+
+
+def conv_norm_relu(inputs: int, outputs: int, kernel: int = 3) -> nn.Sequential:
+    convolution = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+class UNet(nn.Module):
+    """Five levels of doubling width, with transposed convolutions on the way up."""
+
+    def __init__(self, outputs: int, width: int) -> None:
+        super().__init__()
+        widths = [width << level for level in range(5)]
+        steps_up = list(pairwise(reversed(widths)))
+        self.down = nn.ModuleList(_two_convolutions(*step) for step in pairwise([3, *widths]))
+        self.enlarge = nn.ModuleList(nn.ConvTranspose2d(wide, narrow, 2, 2) for wide, narrow in steps_up)
+        self.up = nn.ModuleList(_two_convolutions(*step) for step in steps_up)
+        self.head = nn.Conv2d(width, outputs, 1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        skips: list[Tensor] = []
+        for block in self.down:
+            features = block(functional.max_pool2d(features, 2) if skips else features)
+            skips.append(features)
+        for enlarge, block, skip in zip(self.enlarge, self.up, reversed(skips[:-1]), strict=True):
+            features = block(torch.cat([skip, enlarge(features)], 1))
+        logits: Tensor = self.head(features)
+        return logits
+
+
+def _two_convolutions(inputs: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(conv_norm_relu(inputs, outputs), conv_norm_relu(outputs, outputs))
+
+
+def reference_name(model: str) -> str:
+    """`D-LinkNet34`, `DLinkNet` and `dlinknet` are one network."""
+    return model.lower().replace("-", "").replace("_", "").removesuffix("34")
+
+
+def build_mask_network(card: ModelCard, outputs: int, pretrained: bool) -> MaskNetwork:
+    if reference_name(card.model) == "unet":
+        return MaskNetwork(UNet(outputs, int(card.architecture["unet_width"])))
+    decoder = card.architecture["decoder"]
+    options = _width_options(decoder, int(card.architecture["decoder_width"]))
+    body = with_timm(
+        card.model,
+        pretrained,
+        lambda download: smp.create_model(decoder, f"tu-{card.model}", download or None, classes=outputs, **options),
+    )
+    return MaskNetwork(body, body.encoder.model)
+
+
+def _width_options(decoder: str, width: int) -> Mapping[str, Any]:
+    """smp's names for the width; at 256 all are at their defaults."""
+    match decoder:
+        case "unet" | "unetplusplus" | "manet":
+            return {"decoder_channels": [width >> level for level in range(5)]}
+        case "fpn":
+            return {"decoder_pyramid_channels": width, "decoder_segmentation_channels": max(width // 64, 1) * 32}
+        case "segformer":
+            return {"decoder_segmentation_channels": width}
+        case "pspnet":
+            return {"psp_out_channels": 2 * width}
+        case "linknet":
+            return {}
+        case _:
+            return {"decoder_channels": width}

@@ -1,0 +1,108 @@
+"""Offline copies of a mask data set, made with Albumentations, or a sheet that previews them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import albumentations as A
+import cv2
+import numpy as np
+from PIL import Image
+from tqdm import tqdm
+
+from common.card import NO_CLASS
+from common.data.provenance import training_reading
+from common.data.splits import GENERATED_MARKER, is_generated
+from common.device import cpu_cores
+from common.display.draw import draw_mask, save_picture, sheet, shrink, with_legend
+from common.errors import UserError
+from common.files import new_folder
+from common.masks.coding import Coding
+from common.masks.data import MaskData
+from common.masks.samples import Sample
+from common.masks.settings import MaskAugment, MaskTrainSettings, OfflineSettings
+from common.threads import ordered_map
+
+
+def augment_offline(data: MaskData, settings: MaskTrainSettings, offline: OfflineSettings) -> None:
+    if offline.out is None:
+        raise UserError("--out is required.")
+    if offline.out.resolve().is_relative_to(data.root.resolve()) and not is_generated(data.root):
+        raise UserError(
+            f"{offline.out} is inside the data set, where it would be read as part of it. Choose another --out."
+        )
+    reading = training_reading(settings)
+    store = data.decode_train(reading)
+    angles = [*offline.angles, *[None] * offline.copies]
+
+    def versions(index: int) -> list[np.ndarray]:
+        # Each copy has a seed of its own, so that the threads' timing changes nothing.
+        seeds = np.random.default_rng([settings.seed, index]).integers(2**31, size=len(angles)).tolist()
+        return [
+            store[index],
+            *(_copy(store[index], settings.augment, *pair) for pair in zip(angles, seeds, strict=True)),
+        ]
+
+    if offline.preview:
+        chosen = np.linspace(0, len(store) - 1, min(len(store), 5)).astype(int)
+        columns = np.unique(np.linspace(0, len(angles), 6).round().astype(int))
+        rows = [[made[column] for column in columns] for made in map(versions, chosen)]
+        panels = [shrink(draw_mask(item[..., :3], item[..., -1], data.classes), 300)[0] for row in rows for item in row]
+        save_picture(offline.out / "preview.jpg", with_legend(sheet(panels, len(columns)), data.classes))
+        print(f"Wrote {offline.out / 'preview.jpg'}; each row starts with an original.")
+        return
+    held, names = data.decode_val(reading), _names([*data.train, *(sample for sample, _ in data.extra)])
+    with new_folder(offline.out) as folder:
+
+        def write(index: int) -> None:
+            for number, labelled in enumerate(versions(index)):
+                _save(labelled, folder / "train", names[index] + (f".aug{number}" if number else ""), data.coding)
+
+        for _ in tqdm(ordered_map(write, range(len(store)), cpu_cores()), "augmenting", len(store), leave=False):
+            pass
+        for index, name in enumerate(_names(data.val)):
+            _save(held[index], folder / "val", name, data.coding)
+        if is_generated(data.root):
+            (folder / GENERATED_MARKER).touch()
+    print(
+        f"Wrote {len(store) * (1 + len(angles)):,} training images (from {len(store):,}) and {len(held):,} unchanged validation images to {offline.out}"
+    )
+
+
+def _names(samples: Sequence[Sample]) -> list[str]:
+    stems = [Path(name).stem if not sample.windows else name for sample in samples for name in sample.names]
+    return stems if len(set(stems)) == len(stems) else [f"{index:05d}_{stem}" for index, stem in enumerate(stems)]
+
+
+def _copy(labelled: np.ndarray, augment: MaskAugment, angle: float | None, seed: int) -> np.ndarray:
+    """Turned by a fixed angle, or else at random. The corners are filled by mirroring, image and mask alike."""
+    mirrored = {"border_mode": cv2.BORDER_REFLECT_101, "p": 1}
+    if angle is not None:
+        steps = [A.Affine(rotate=(angle, angle), **mirrored)]
+    else:
+        zoom, turn = 1 + augment.scale, 45 * augment.any_angle
+        steps = [
+            A.RandomRotate90(p=float(augment.turns)),
+            A.HorizontalFlip(p=0.5 * augment.flips),
+            A.Affine(scale=(1 / zoom, zoom), keep_ratio=True, rotate=(-turn, turn), **mirrored),
+            A.ColorJitter(augment.brightness, augment.contrast, augment.saturation, hue=0, p=1),
+            A.GaussNoise(std_range=(augment.noise, augment.noise), p=0.5 * (augment.noise > 0)),
+        ]
+    result = A.Compose(steps, seed=seed)(image=labelled[..., :3].copy(), mask=labelled[..., -1].copy())
+    return np.dstack([result["image"], result["mask"]])
+
+
+def _save(labelled: np.ndarray, folder: Path, name: str, coding: Coding) -> None:
+    """The mask is written in the source's own coding, so that the same config reads it."""
+    labels = labelled[..., -1]
+    codes = np.full(256, NO_CLASS, np.int64)
+    codes[list(coding.labels.values())] = list(coding.labels)
+    if coding.kind == "colours":
+        mask = Image.fromarray(labels)
+        mask.putpalette(np.stack([codes >> 16, codes >> 8, codes], 1).astype(np.uint8).tobytes())
+    elif coding.kind == "values":
+        mask = Image.fromarray(codes.astype(np.uint8 if codes.max() < 256 else np.uint16)[labels])
+    else:
+        mask = Image.fromarray((labels == 1) * np.uint8(255))
+    save_picture(folder / "images" / f"{name}.png", labelled[..., :3])
+    (folder / "masks").mkdir(exist_ok=True)
+    mask.save(folder / "masks" / f"{name}.png")

@@ -1,0 +1,106 @@
+"""Land cover and roads as the training loop sees them."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from common.card import ModelCard, TaskName
+from common.checkpoint import adopt_checkpoint, load_matching
+from common.data.provenance import imagery_facts, training_reading
+from common.data.splits import is_generated
+from common.display.report import Evaluation
+from common.errors import UserError, suggestion
+from common.inference.backends import TorchBackend
+from common.inference.masks import MaskPredictor
+from common.masks.data import CropBatches, MaskData
+from common.masks.losses import MaskLoss
+from common.masks.networks import MaskNetwork
+from common.masks.scoring import ExtraScore, score_masks
+from common.masks.settings import MaskTrainSettings
+from common.settings import ModelOptions
+from common.training.augment import jitter_colour, sampling_grid, warp
+from common.training.task import Batch, validation_batches
+
+
+class MaskTask:
+    def __init__(
+        self,
+        task: TaskName,
+        settings: MaskTrainSettings,
+        device: torch.device,
+        data: MaskData,
+        build_network: Callable[[ModelCard, bool], MaskNetwork],
+        extra_score: ExtraScore | None = None,
+    ) -> None:
+        self._settings, self._device, self._extra_score = settings, device, extra_score
+        self._val_names = [name for sample in data.val for name in sample.names]
+        self.monitor = extra_score.name if extra_score else "miou"
+        reading = training_reading(settings)
+        store, self._val_store = data.decode_train(reading), data.decode_val(reading)
+        self._batches = CropBatches(store, len(data.classes), settings)
+        shares = self._batches.shares
+        if np.count_nonzero(shares) < 2:
+            raise UserError(f"The training masks of {data.root} hold fewer than two classes. Check their values.")
+        self.card = ModelCard(
+            task=task,
+            model=settings.model,
+            architecture=settings.model_dump(include={"decoder", "decoder_width", "unet_width"}),
+            classes=data.classes,
+            mask_coding=data.coding.model_dump(mode="json"),
+            generated_data=is_generated(data.root),
+            **imagery_facts(store, settings),
+        )
+        network = _initial_network(self.card, settings.weights, build_network)
+        self.network: nn.Module = network
+        self.backbone = network.backbone_parameters()
+        self.frozen = network.parameters_to_stride(settings.freeze_to_stride)
+        self._loss = MaskLoss(
+            settings.loss, _class_weights(shares, self.card.names, settings).to(device), settings.focal_gamma
+        )
+        store.keep_on(device)
+        self.batches_per_epoch = self._batches.count
+        self.validation_batches = validation_batches(self._val_store, settings)
+        self.fingerprint = store.key + self._val_store.key
+        listed = ", ".join(f"{name} {share:.1%}" for name, share in zip(self.card.names, shares, strict=True))
+        print(f"{len(store):,} training images ({listed}); {len(self._val_store):,} to validate")
+
+    def batches(self, rng: np.random.Generator, progress: float) -> Iterator[Batch]:
+        return self._batches.epoch(rng)
+
+    def augment(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        canvases = batch["canvases"]
+        grid = sampling_grid(batch["views"], canvases.shape[1], self._settings.crop_size)
+        labels = warp(canvases[..., -1:], grid, "nearest")[:, 0].long()
+        return jitter_colour(warp(canvases[..., :-1], grid), self._settings.augment), labels
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return self._loss(outputs, targets)
+
+    def validate(self, network: nn.Module) -> Evaluation:
+        predictor = MaskPredictor(self.card, [TorchBackend(network, self._device)], ModelOptions())
+        return score_masks(predictor, self._val_store, self._val_names, self._extra_score)
+
+
+def _initial_network(
+    card: ModelCard, weights: str | None, build: Callable[[ModelCard, bool], MaskNetwork]
+) -> MaskNetwork:
+    """A checkpoint brings its own architecture, which replaces the one in `card`."""
+    if weights in (None, "pretrained"):
+        return build(card, weights is not None)
+    path = Path(str(weights)).expanduser()
+    state = adopt_checkpoint(path, card)
+    network = build(card, False)
+    load_matching(network, state, path)
+    return network
+
+
+def _class_weights(shares: np.ndarray, names: list[str], settings: MaskTrainSettings) -> Tensor:
+    for name in settings.class_weights:
+        if name not in names:
+            raise UserError(f'"class_weights" names "{name}", which is not a class.{suggestion(name, names)}')
+    weights = np.where(shares > 0, shares, 1) ** -settings.class_weight_power
+    weights *= [settings.class_weights.get(name, 1) for name in names]
+    return torch.tensor(weights / weights.mean(), dtype=torch.float32)

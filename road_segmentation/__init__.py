@@ -1,0 +1,1 @@
+"""Roads: masks, centre lines and the AIcrowd submission."""

@@ -1,0 +1,1 @@
+"""Land cover: a class for every pixel."""

@@ -1,0 +1,214 @@
+import json
+import os
+import pickle
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import requests
+import torch
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from common.card import GENERATED_NOTE, ModelCard
+from common.data.labels.dataset import categories
+from common.data.splits import find_data
+from detection import weights
+from detection.config import TrainConfig
+from detection.loss import DetectionLoss
+from detection.models import DetectionModel, build_network
+from tests.helpers import TINY, TINY_DETECTOR, coco_set, metrics, overflight, table
+
+
+def card(model):
+    return ModelCard(
+        task="detection", model=model, architecture={"neck_width": 32}, classes=categories(enumerate("ab"))
+    )
+
+
+TARGETS = torch.tensor([[0, 1, 0.5, 0.5, 0.4, 0.3], [0, 0, 0.2, 0.2, 0.1, 0.2], [2, 0, 0.6, 0.4, 0.5, 0.5]])
+
+
+@pytest.mark.parametrize("model", ["yolo11n", "yolo11x", "yolo26n", "resnet18", "convnext_atto", "efficientnet_b0"])
+def test_every_detector_keeps_the_contract(model):
+    network, images = build_network(card(model)), torch.rand(3, 3, 64, 96)
+    loss = DetectionLoss(network, TrainConfig(data="", model=""))
+    assert loss(network(images), TARGETS[:0]).isfinite()
+    loss(network(images), TARGETS).backward()
+    assert network.backbone_parameters()[0].grad.abs().sum() > 0
+    output = network.eval()(images)
+    assert output.shape == (3, 6, 96 + 24 + 6) and 0 <= output[:, 4:].min() <= output[:, 4:].max() <= 1
+
+
+@pytest.mark.parametrize("model", ["yolo11n", "yolo26n"])
+def test_outputs_and_loss_are_those_of_ultralytics(model):
+    ours, stock = build_network(card(model)), DetectionModel(f"{model}.yaml", nc=2, verbose=False)
+    images = torch.rand(3, 3, 64, 96)
+    stock.args = type("Gains", (), {"box": 7.5, "cls": 0.5, "dfl": 1.5})
+    stock.load_state_dict(ours.state_dict())
+    expected = stock.loss({"img": images, "batch_idx": TARGETS[:, 0], "cls": TARGETS[:, 1], "bboxes": TARGETS[:, 2:]})[
+        0
+    ]
+    torch.testing.assert_close(
+        DetectionLoss(ours, TrainConfig(data="", model=""))(ours(images), TARGETS), expected.sum() / 3
+    )
+    stock.load_state_dict(ours.state_dict())
+    torch.testing.assert_close(ours.eval()(images), stock.eval()(images)[0], atol=1e-3, rtol=1e-4)
+
+
+def test_it_learns_and_scores_as_pycocotools_does(detector, tmp_path):
+    data, checkpoint = find_data("generated:60", "detection") / "test", detector / "best.pt"
+    overflight(
+        "detection", "evaluate", "--checkpoint", checkpoint, "--data", data.parent, "--split", "test", "--out", tmp_path
+    )
+    labels = data / "_annotations.coco.json"
+    overflight(
+        "detection",
+        "predict",
+        "--checkpoint",
+        checkpoint,
+        "--input",
+        data,
+        "--image-ids",
+        labels,
+        "--out",
+        tmp_path / "found.json",
+    )
+    truth = COCO(labels)
+    reference = COCOeval(truth, truth.loadRes(str(tmp_path / "found.json")), "bbox")
+    reference.evaluate()
+    reference.accumulate()
+    reference.summarize()
+    ours = metrics(tmp_path)
+    assert ours["map50"] > 0.5 and ours["notes"] == [GENERATED_NOTE]
+    assert [ours["map50_95"], ours["map50"]] == pytest.approx(reference.stats[:2], abs=0.002)
+    page = (tmp_path / "report.html").read_text()
+    assert GENERATED_NOTE in page and page.count("data:image/") == 12 and not re.search(r'(src|href)="(?!data:)', page)
+
+
+def test_views_and_ensembles_keep_the_score(detector, tmp_path):
+    both = detector / "best.pt", detector / "last.pt"
+    overflight(
+        "detection",
+        "evaluate",
+        "--checkpoint",
+        *both,
+        "--data",
+        "generated:60",
+        "--tta",
+        "--backend",
+        "torch",
+        "--out",
+        tmp_path,
+    )
+    assert metrics(tmp_path)["map50"] > metrics(detector)["map50"] - 0.03
+
+
+def test_a_folder_gets_a_result_and_an_overlay_for_each_input(detector, tmp_path):
+    source = next((find_data("generated:60", "detection") / "test").rglob("*.tif"))
+    for name in ("north/a.tif", "south/a.TIF"):
+        (tmp_path / "in" / name).parent.mkdir(parents=True)
+        shutil.copy(source, tmp_path / "in" / name)
+    for _ in range(2):  # The second run must not take the first one's overlays for inputs.
+        overflight(
+            "detection",
+            "predict",
+            "--checkpoint",
+            detector / "best.pt",
+            "--input",
+            tmp_path / "in",
+            "--out",
+            tmp_path / "in/out",
+            "--format",
+            "csv",
+        )
+    out = tmp_path / "in/out"
+    assert {path.relative_to(out).as_posix() for path in out.rglob("*.*")} == {
+        *("counts.csv", "north/a.csv", "south/a.csv", "overlays/north/a.jpg", "overlays/south/a.jpg")
+    }
+    counts = table(out / "counts.csv")[0]
+    assert sum(int(counts[name]) for name in ("building", "vehicle", "pool")) == len(table(out / "north/a.csv")) > 0
+
+
+def test_class_names_stay_text(tmp_path):
+    name = "=1+1 <script>$\\bad$"
+    data = coco_set(tmp_path / "data", lambda document: document["categories"][1].update(name=name))
+    overflight(*TINY_DETECTOR, "--data", data, "--out", tmp_path / "run")
+    assert "<script>" not in (tmp_path / "run/report.html").read_text()
+    overflight(
+        "detection",
+        "predict",
+        "--checkpoint",
+        tmp_path / "run/best.pt",
+        "--input",
+        data / "valid",
+        "--out",
+        tmp_path / "a.csv",
+        "--conf",
+        0,
+    )
+    assert {row["class_name"] for row in table(tmp_path / "a.csv")} == {f"'{name}", "boat"}
+
+
+def test_stock_ultralytics_trains_on_our_conversion_and_we_go_on_from_its_weights(tmp_path, monkeypatch):
+    overflight("convert", coco_set(tmp_path / "coco"), tmp_path / "yolo", "--to", "yolo")
+    peer = (
+        sys.executable,
+        "-m",
+        "benchmarks.peers.ultralytics_training",
+        "yolo11n",
+        tmp_path / "yolo/data.yaml",
+        "1",
+        "cpu",
+        tmp_path,
+    )
+    subprocess.run(peer, check=True, cwd=tmp_path, env=os.environ | {"YOLO_CONFIG_DIR": str(tmp_path)})
+    assert len(json.loads((tmp_path / "ultralytics.json").read_text())["boxes"]) == 3
+    file = tmp_path / "ultralytics/weights/last.pt"
+    theirs = torch.load(file, weights_only=False)["model"].float().state_dict()
+    asked = card("yolo11m")
+    torch.testing.assert_close(weights.initial_network(asked, str(file)).state_dict(), theirs)
+    assert asked.model == "yolo11n"
+
+    urls = []
+    monkeypatch.setattr(weights, "download", lambda url, path: urls.append(url) or file)
+    torch.testing.assert_close(weights.initial_network(card("yolo11n"), "pretrained").state_dict(), theirs)
+    assert urls == [f"{weights.OFFICIAL_WEIGHTS}/yolo11n.pt"]
+
+
+def test_a_failed_download_says_what_to_do(tmp_path, refusal, monkeypatch):
+    def fail(url, path):
+        raise requests.ConnectionError("no network")
+
+    monkeypatch.setattr(weights, "download", fail)
+    assert "--weights none" in refusal(
+        "detection", "train", "--data", coco_set(tmp_path / "data"), "--out", tmp_path / "run"
+    )
+
+
+def test_weights_cannot_run_code(tmp_path, refusal):
+    class Touch:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    torch.save({"model": DetectionModel("yolo11n.yaml", verbose=False), "extra": Touch()}, tmp_path / "theirs.pt")
+    (tmp_path / "plain.pt").write_bytes(pickle.dumps(Touch(), 2))
+    data = coco_set(tmp_path / "data")
+    for name in ("theirs.pt", "plain.pt"):
+        assert name in refusal(*TINY_DETECTOR, "--data", data, "--weights", tmp_path / name, "--out", tmp_path / "run")
+        assert name in refusal(
+            "detection", "predict", "--checkpoint", tmp_path / name, "--input", data, "--out", tmp_path / "out"
+        )
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"), [("yolo11q", "yolo11n"), ("resnet_18", '"resnet18"'), ("hf-hub:a/resnet18", "no model")]
+)
+def test_unknown_models(tmp_path, refusal, model, expected):
+    assert expected in refusal(
+        "detection", "train", *TINY, "--model", model, "--data", coco_set(tmp_path), "--out", tmp_path / "run"
+    )

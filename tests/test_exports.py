@@ -1,0 +1,122 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+import torch
+
+import overflight as api
+from common.checkpoint import Checkpoint, load_checkpoint
+from common.data.painter import paint
+from common.inference import export, loading
+from common.inference.backends import OnnxBackend
+from common.inference.loading import StoredModel
+from common.settings import ModelOptions
+from tests.helpers import overflight, save_image
+
+PIXELS = paint(np.random.default_rng(5), 512, 512).pixels
+
+
+def assert_same(first, second):
+    if isinstance(first, np.ndarray):
+        assert (first == second).mean() > 0.9999 and len(np.unique(first)) > 1
+    else:
+        assert len(first) > 5 and first.labels.tolist() == second.labels.tolist()
+        np.testing.assert_allclose(first.boxes, second.boxes, atol=0.01)
+
+
+@pytest.fixture(params=["detector", "land_cover", "roads"])
+def checkpoint(request):
+    return request.getfixturevalue(request.param) / "best.pt"
+
+
+@pytest.mark.parametrize("format", ["onnx", "openvino", "torchscript"])
+def test_an_export_predicts_as_its_checkpoint(checkpoint, tmp_path, format):
+    overflight("export", "--checkpoint", checkpoint, "--format", format, "--out", tmp_path)
+    files = sorted(tmp_path.iterdir())
+    assert len(files) == (2 if format == "openvino" else 1)
+    source, exported = api.load(checkpoint, backend="torch", device="cpu"), api.load(files[-1])
+    assert exported.card == source.card
+    assert_same(source.predict(PIXELS), exported.predict(PIXELS))
+
+
+@pytest.mark.parametrize("backend", ["openvino", "onnx"])
+@pytest.mark.parametrize("run", ["detector", "land_cover"])
+def test_back_ends_agree_on_paths_and_arrays(request, tmp_path, run, backend):
+    checkpoint, pixels = request.getfixturevalue(run) / "best.pt", PIXELS[:410]
+    expected = api.load(checkpoint, backend="torch", device="cpu", tile_size=256).predict(pixels)
+    model = api.load(checkpoint, backend=backend, tile_size=256)
+    assert model.backends[0].name == backend
+    assert_same(expected, model.predict(str(save_image(tmp_path / "a.png", pixels))))
+
+
+def test_a_cpu_converts_when_it_pays_and_only_once(roads, tmp_path, monkeypatch):
+    monkeypatch.setenv("OVERFLIGHT_CACHE", str(tmp_path))
+    model = StoredModel(roads / "best.pt", ModelOptions(device="cpu"))
+    assert [model.backend(pixels).name for pixels in (1e5, 1e8)] == ["torch", "openvino"]
+    monkeypatch.delattr(export, "write_openvino")
+    assert model.backend(1e5).name == "openvino"
+
+
+def test_without_the_extra_torch_runs(roads, monkeypatch):
+    monkeypatch.setattr(loading.util, "find_spec", lambda name: None)
+    assert StoredModel(roads / "best.pt", ModelOptions(device="cpu")).backend(1e8).name == "torch"
+
+
+@pytest.mark.parametrize(
+    ("run", "kind", "shape"), [("detector", "Detector", [1, 7, 5376]), ("roads", "Segmentor", [1, 2, 512, 512])]
+)
+def test_onnx_suits_deepness(request, tmp_path, run, kind, shape):
+    overflight(
+        "export",
+        "--checkpoint",
+        request.getfixturevalue(run) / "best.pt",
+        "--format",
+        "onnx",
+        "--out",
+        tmp_path / "a.onnx",
+    )
+    model = onnx.load(tmp_path / "a.onnx")
+    facts = {entry.key: json.loads(entry.value) for entry in model.metadata_props}
+    assert model.ir_version <= 9 and (facts["model_type"], facts["tiles_size"], facts["resolution"]) == (
+        kind,
+        512,
+        pytest.approx(30, abs=0.1),
+    )
+    assert facts["class_names"]["1"] == ("vehicle" if kind == "Detector" else "road")
+    session = OnnxBackend(tmp_path / "a.onnx", torch.device("cpu")).session
+    assert (session.get_inputs()[0].shape, session.get_outputs()[0].shape) == ([1, 3, 512, 512], shape)
+
+
+def test_stock_ultralytics_finds_the_same_boxes(detector, tmp_path):
+    from ultralytics import YOLO
+
+    overflight("export", "--checkpoint", detector / "best.pt", "--format", "ultralytics", "--out", tmp_path / "a.pt")
+    [theirs] = YOLO(tmp_path / "a.pt").predict(PIXELS[..., ::-1].copy(), conf=0.5, iou=0.6, device="cpu")
+    assert theirs.names == {0: "building", 1: "vehicle", 2: "pool"}
+    np.testing.assert_allclose(
+        theirs.boxes.xyxy, api.load(detector / "best.pt", conf=0.5).predict(PIXELS).boxes, atol=0.01
+    )
+
+
+def test_a_wrong_export_is_not_kept(land_cover, tmp_path, refusal, monkeypatch):
+    call = OnnxBackend.__call__
+    monkeypatch.setattr(OnnxBackend, "__call__", lambda self, tiles: call(self, tiles[..., ::-1]))
+    assert "differs" in refusal(
+        "export", "--checkpoint", land_cover / "best.pt", "--format", "onnx", "--out", tmp_path / "a.onnx"
+    )
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_export_never_replaces_a_checkpoint(detector, refusal):
+    assert "is a checkpoint" in refusal(
+        "export", "--checkpoint", detector / "best.pt", "--format", "ultralytics", "--out", detector
+    )
+
+
+def test_a_newer_format_and_a_foreign_task_are_refused(roads, tmp_path):
+    saved = load_checkpoint(roads / "best.pt")
+    for change, expected in (({"format_version": 2}, "Upgrade"), ({"task": "os"}, "no valid")):
+        Checkpoint(saved.card.model_copy(update=change), saved.weights).save(tmp_path / "a.pt")
+        with pytest.raises(api.UserError, match=expected):
+            api.load(tmp_path / "a.pt")

@@ -1,0 +1,164 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from common.data.labels.formats import read_boxes
+from common.data.splits import find_data, hold_out
+from tests.helpers import TINY_DETECTOR, coco_set, noise, overflight, real_data, save_image
+
+
+def contents(root, ids=True):
+    dataset = read_boxes(find_data(str(root), "detection"))
+    return {
+        (split, image.path.name, image.id if ids else None): sorted(
+            (dataset.classes[label].name, dataset.classes[label].id if ids else None, box, bool(crowd))
+            for label, box, crowd in zip(image.labels, image.boxes.round(5).tolist(), image.crowd, strict=True)
+        )
+        for split, images in dataset.splits.items()
+        for image in images
+    }
+
+
+def test_coco_keeps_its_ids_and_drops_the_empty_parent(tmp_path):
+    assert [(item.id, item.name) for item in read_boxes(coco_set(tmp_path)).classes] == [(3, "café"), (12, "boat")]
+    assert contents(tmp_path)["val", "valid 0.png", 10] == [
+        ("boat", 12, [70, 40, 96.5, 64], False),
+        ("café", 3, [4.25, 8, 24.25, 38.5], False),
+    ]
+
+
+@pytest.mark.parametrize("through", ["yolo", "voc"])
+def test_converting_there_and_back_loses_nothing(tmp_path, through):
+    source = coco_set(tmp_path / "source")
+    save_image(source / "test/unlabelled.png", noise())
+    overflight("convert", source, tmp_path / "between", "--to", through)
+    overflight("convert", tmp_path / "between", tmp_path / "back", "--to", "coco")
+    has_ids = through == "yolo"
+    assert contents(tmp_path / "back", has_ids) == contents(source, has_ids)
+    assert (tmp_path / "back/test/unlabelled.png").exists()
+
+
+def test_cadot_survives_yolo(tmp_path):
+    overflight("convert", real_data("cadot"), tmp_path / "yolo", "--to", "yolo")
+    assert contents(tmp_path / "yolo") == contents(real_data("cadot"))
+
+
+def test_one_real_set_reads_alike_as_voc_and_coco(tmp_path):
+    source = real_data("voc100")
+    shutil.copytree(source / "JPEGImages", tmp_path / "images")
+    shutil.copy(source / "other_formats/gts/coco_format_v1/instances_default.json", tmp_path)
+    voc, coco = contents(source, ids=False), contents(tmp_path, ids=False)
+    assert voc.keys() == coco.keys() and len(voc) == 100
+    for key, objects in voc.items():
+        np.testing.assert_allclose([item[2] for item in objects], [item[2] for item in coco[key]], atol=1)
+
+
+def test_convert_leaves_a_full_folder_alone(tmp_path, refusal):
+    assert "not empty" in refusal("convert", coco_set(tmp_path), tmp_path, "--to", "yolo")
+
+
+def test_coco_as_people_save_it(tmp_path):
+    def untidy(document):
+        for image in document["images"]:
+            image["id"], image["file_name"] = str(image["id"]), f"C:\\Users\\photos\\{image['file_name']}"
+        for annotation in document["annotations"]:
+            annotation.update({key: str(annotation[key]) for key in ("image_id", "category_id")})
+
+    root = coco_set(tmp_path / "zip" / "my set", untidy)
+    save_image(tmp_path / "zip/__MACOSX/._a.png", noise())
+    for path in root.rglob("*.json"):
+        path.write_text("\ufeff" + path.read_text())
+    assert contents(tmp_path / "zip") == contents(coco_set(tmp_path / "clean"))
+
+
+def test_the_standard_coco_layout_with_splits_numbered_differently(tmp_path):
+    clean, root = coco_set(tmp_path / "clean"), tmp_path / "standard"
+    (root / "annotations").mkdir(parents=True)
+    for split, name in (("train", "train2017"), ("valid", "val2017")):
+        shutil.copytree(clean / split, root / name, ignore=shutil.ignore_patterns("*.json"))
+        document = json.loads((clean / split / "_annotations.coco.json").read_text())
+        if split == "valid":
+            for entry in document["categories"][1:]:
+                entry["id"] = 15 - entry["id"]
+            for entry in document["annotations"]:
+                entry["category_id"] = 15 - entry["category_id"]
+        (root / f"annotations/instances_{name}.json").write_text(json.dumps(document))
+    assert contents(root) == contents(clean)
+
+
+def yolo_set(root, rows):
+    for split in ("train", "valid"):
+        save_image(root / split / "images/a.JPG", noise(50, 100))
+        (root / split / "labels").mkdir()
+        (root / split / "labels/a.txt").write_text(rows)
+    (root / "data.yaml").write_text("train: ../train/images\nval: ../valid/images\ntest: ../test/images\nnames: [car]")
+    return root
+
+
+def test_roboflow_yolo_with_a_polygon_row(tmp_path):
+    yolo_set(tmp_path, "\ufeff0 0.5 0.5 0.2 0.4\r\n\r\n0 0.1 0.1 0.3 0.1 0.2 0.6 \r\n")
+    assert [item[2] for item in contents(tmp_path)["val", "a.JPG", 0]] == [[10, 5, 30, 30], [40, 15, 60, 35]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ("0 0,5 0,5 0,2 0,2", "line 1"),
+        ("\n1 .5 .5 .2 .2", "line 2: class 1"),
+        ("0 50 20 10 10", "not pixels"),
+        ("0 .5 .5 -.2 .2", "negative"),
+    ],
+)
+def test_bad_yolo_rows(tmp_path, refusal, rows, expected):
+    message = refusal(*TINY_DETECTOR, "--data", yolo_set(tmp_path, rows), "--out", tmp_path / "run")
+    assert "a.txt" in message and expected in message
+
+
+def turn_by_exif(path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    save_image(path, noise(64, 96), format="JPEG", exif=exif)
+
+
+def truncate(path):
+    save_image(path, noise(64, 96), format="JPEG")
+    path.write_bytes(path.read_bytes()[:2000])
+
+
+@pytest.mark.parametrize(
+    ("damage", "expected"),
+    [
+        (lambda path: path.unlink(), "not there"),
+        (lambda path: path.write_text("not an image"), "damaged"),
+        (lambda path: path.write_bytes(path.read_bytes()[:3000]), "damaged"),
+        (truncate, "damaged"),
+        (lambda path: save_image(path, noise(32, 48)), "is 48x32, but its labels are for 96x64"),
+        (turn_by_exif, "EXIF"),
+    ],
+)
+def test_a_bad_image_is_named_before_training(tmp_path, refusal, damage, expected):
+    damage(coco_set(tmp_path / "data") / "valid/valid 1.png")
+    message = refusal(*TINY_DETECTOR, "--data", tmp_path / "data", "--out", tmp_path / "run")
+    assert "valid 1.png" in message and expected in message
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_yolo_label_without_its_image(tmp_path, refusal):
+    (yolo_set(tmp_path, "0 .5 .5 .2 .2") / "train/labels/gone.txt").write_text("0 .5 .5 .2 .2")
+    assert "gone.txt" in refusal(*TINY_DETECTOR, "--data", tmp_path, "--out", tmp_path / "run")
+
+
+def test_missing_data_names_the_set_up_and_the_demo(tmp_path, refusal, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    message = refusal("detection", "train")
+    assert "bash detection/setup.sh" in message and "configs/demo/detection.yaml" in message
+
+
+def test_copies_of_one_image_stay_on_one_side(tmp_path):
+    names = [f"{stem}{ending}" for stem in "abcdefghij" for ending in (".png", ".aug1.png", ".rf.f00.jpg")]
+    train, val = hold_out(names, tmp_path, 0.3, str)
+    assert len(val) == 9 and not {name[0] for name in train} & {name[0] for name in val}
+    assert sorted(hold_out(names[::-1], tmp_path, 0.3, str)[1]) == sorted(val)

@@ -15,5 +15,7 @@ os.environ.update(
 os.environ.setdefault("YOLO_VERBOSE", "false")
 # In megabytes. GDAL's default is 5% of the machine's memory, which a large scene fills.
 os.environ.setdefault("GDAL_CACHEMAX", "128")
+# GDAL's shortcut for small PNG files returns garbage for a truncated one, and no error.
+os.environ["GDAL_PNG_WHOLE_IMAGE_OPTIM"] = "NO"
 # Looking for side-car files by name is much faster than listing a folder of thousands of chips.
 os.environ.setdefault("GDAL_DISABLE_READDIR_ON_OPEN", "TRUE")

@@ -63,5 +63,4 @@ def claim(folder: Path, settings: TrainSettings) -> Iterator[None]:
 
 def write_history(folder: Path, history: list[dict[str, Any]]) -> None:
     columns = list(dict.fromkeys(column for row in history for column in row))
-    rows = ([f"{row[column]:.6g}" if column in row else "" for column in columns] for row in history)
-    write_csv(folder / "results.csv", columns, rows)
+    write_csv(folder / "results.csv", columns, ([row.get(column) for column in columns] for row in history))

@@ -42,4 +42,5 @@ def hardware(device_name: str) -> str:
     named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     gpu = f"{torch.cuda.get_device_name(device)}, " if device.type == "cuda" else ""
     precision = choose_precision(device.type, has_native_bf16(device))
-    return f"{gpu}{cpu_cores()} cores of {named[1] if named else platform.processor()}, {precision}, torch {torch.__version__}"
+    processor = named[1] if named else platform.processor()
+    return f"{gpu}{cpu_cores()} cores of {processor}, {precision}, torch {torch.__version__}"

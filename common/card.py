@@ -12,7 +12,7 @@ NO_CLASS = 255
 """In masks: ignored in training and scoring, and nodata in results."""
 GENERATED_NOTE = "These scores are on generated data, and say nothing about real imagery."
 
-TaskName = Literal["detection", "segmentation", "road_segmentation"]
+TaskName = Literal["detection", "segmentation", "road_segmentation", "sar_classification", "yolov1"]
 Colour = Annotated[str, Field(pattern=r"^#[0-9a-fA-F]{6}$")]
 
 
@@ -54,13 +54,26 @@ class ModelCard(BaseModel):
     zoom: PositiveFloat = 1.0
     tile_size: int = 1024
     overlap: int = 128
+    input_size: tuple[int, int] | None = None
+    """The height and width of a network that takes each image whole, at one size, and not in tiles."""
+    flips: bool = True
+    turns: bool = True
+    """Whether mirrored and turned images are valid for the model, and so can serve as views."""
     thresholds: list[float] | None = None
     """A score floor for each class of boxes; for masks, what each class's probability is divided by."""
     mask_coding: dict[str, Any] | None = None
     """How the training masks stood for the classes, so that evaluation reads others alike."""
+    chip_reading: dict[Literal["decibels", "given"], bool] | None = None
+    """Whether a SAR model's stretch is in decibels, and whether it applies to 8-bit chips too."""
     val_fraction: float = 0.15
     """The share that training held out if the data had no validation split, so that evaluation finds the same one."""
+    merged_val: bool = False
+    """Training took in the data's validation split, and held out a share of its own."""
     generated_data: bool = False
+
+    @property
+    def finds_boxes(self) -> bool:
+        return self.task in ("detection", "yolov1")
 
     @property
     def names(self) -> list[str]:

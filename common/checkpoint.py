@@ -2,9 +2,10 @@
 
 import importlib
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from pydantic import ValidationError
@@ -13,6 +14,10 @@ from torch import Tensor, nn
 from common.card import FORMAT_VERSION, ModelCard
 from common.errors import UserError, first_line
 from common.files import atomic
+
+Pretrained = bool | Path
+"""Whether a timm backbone starts from its published weights, or the file that holds them."""
+N = TypeVar("N", bound=nn.Module)
 
 
 @dataclass
@@ -57,13 +62,32 @@ def load_checkpoint(path: Path) -> Checkpoint:
     return Checkpoint(read_card(card, path), weights, training)
 
 
-def adopt_checkpoint(path: Path, card: ModelCard) -> dict[str, Tensor]:
-    """The weights of a checkpoint to start from. Its architecture replaces the one in `card`."""
+def initial_network(card: ModelCard, weights: str | None, build: Callable[[ModelCard, Pretrained], N]) -> N:
+    """The network that `--weights` asks for. A checkpoint brings its own architecture, which replaces `card`'s."""
+    if weights is None or weights == "pretrained":
+        return _takes_tiles(build(card, weights is not None), card)
+    path = Path(weights).expanduser()
+    if path.suffix in (".safetensors", ".bin") and path.is_file():
+        return _takes_tiles(build(card, path), card)
     checkpoint = load_checkpoint(path)
     if checkpoint.card.task != card.task:
         raise UserError(f"{path} is a {checkpoint.card.task} model. Give a {card.task} model as --weights.")
     card.model, card.architecture = checkpoint.card.model, checkpoint.card.architecture
-    return checkpoint.weights
+    network = build(card, False)
+    load_matching(network, checkpoint.weights, path)
+    return network
+
+
+def _takes_tiles(network: N, card: ModelCard) -> N:
+    if card.input_size is None:
+        try:
+            with torch.no_grad():
+                network.eval()(torch.zeros(1, 3, 64, 96))
+        except (RuntimeError, AssertionError, ValueError) as error:
+            raise UserError(
+                f"{card.model} cannot take tiles of any size ({first_line(error)}). Choose another --model."
+            ) from error
+    return network.train()
 
 
 def load_matching(network: nn.Module, weights: dict[str, Tensor], source: Path) -> None:

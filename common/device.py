@@ -3,7 +3,8 @@
 import ctypes
 import os
 import platform
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 
@@ -60,6 +61,16 @@ def tune_for_training(device: torch.device) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_max, 0)
         libc.mallopt(trim_threshold, -1)
+
+
+@contextmanager
+def without_autotuning() -> Iterator[None]:
+    """cuDNN times its kernels anew for each shape and thread, which a validation's tiles never earn back."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
 
 
 def to_unit_range(pixels: torch.Tensor) -> torch.Tensor:

@@ -68,7 +68,7 @@ class TrainSettings(ImagerySettings):
     model: str
     """The network."""
     weights: str | None = "pretrained"
-    """pretrained, none for random weights, or a checkpoint file."""
+    """pretrained, none for random weights, a checkpoint, or a timm model's .safetensors file."""
     epochs: PositiveInt = 100
     """Length of the schedule."""
     max_minutes: PositiveFloat | None = None
@@ -128,10 +128,36 @@ class TiledTrainSettings(TrainSettings):
     """Side of the training crops that the network sees."""
     zoom: PositiveFloat = 1.0
     """Enlarge the images by this factor, in training and prediction alike."""
+    freeze_to_stride: NonNegativeInt = 0
+    """Keep a pretrained timm backbone's layers up to this stride as they are, which saves their backward pass."""
     tile_size: Side = 1024
     """Largest side of a tile in prediction; stored in the model card."""
     overlap: Annotated[int, Field(ge=0, multiple_of=32)] = 128
     """Pixels that neighbouring tiles share in prediction; stored in the model card."""
+
+
+class OfflineSettings(Settings):
+    """Mixed into a task's training settings, so that `augment.py` reads the same configs."""
+
+    out: Path | None = None
+    """A new folder for the augmented data set, or for the preview."""
+    copies: NonNegativeInt = 3
+    """Randomly augmented copies of each training image."""
+    preview: bool = False
+    """Write only preview.jpg, a sheet of examples."""
+
+    def destination(self, source: Path) -> Path:
+        if self.out is None:
+            raise UserError("--out is required.")
+        if getattr(self, "bands", None):
+            raise UserError(
+                'The copies would have "bands" applied twice in training. Let training augment such images.'
+            )
+        if self.out.resolve().is_relative_to(source.resolve()):
+            raise UserError(
+                f"{self.out} is inside the data set, and would be read as part of it. Choose another --out."
+            )
+        return self.out
 
 
 class ModelOptions(ImagerySettings):
@@ -165,6 +191,7 @@ class EvaluateSettings(ModelSettings):
     data: str
     """The data set's folder."""
     split: str = "val"
+    """train, val, test or all."""
     out: Path
     """The folder for the results."""
 

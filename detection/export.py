@@ -23,4 +23,4 @@ def write_ultralytics(checkpoint: Checkpoint, path: Path) -> None:
     torch.save({"model": model.eval(), "train_args": {"task": "detect", "imgsz": 512}, "epoch": -1}, path)
     loaded = YOLO(path).model
     with torch.no_grad():
-        check_export(checkpoint.network(), lambda tiles: loaded(to_unit_range(torch.from_numpy(tiles)))[0], None)
+        check_export(card, checkpoint.network(), lambda tiles: loaded(to_unit_range(torch.from_numpy(tiles)))[0], None)

@@ -10,7 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from common.backbones import Normalise, create_timm, early_parameters
 from common.card import ModelCard
+from common.checkpoint import Pretrained
 from common.device import cpu_cores
 from common.errors import UserError
 
@@ -28,7 +30,7 @@ _STRIDES = (8, 16, 32)
 
 
 class Detector(nn.Module):
-    """In training it returns what Ultralytics' loss takes; else `[N, 4 + classes, anchors]` of centred boxes and scores."""
+    """In training, what Ultralytics' loss takes; else `[N, 4 + classes, anchors]` of centred boxes and scores."""
 
     model: nn.Sequential
     """Named as in Ultralytics, whose loss and checkpoints expect the head last in it."""
@@ -46,6 +48,9 @@ class Detector(nn.Module):
 
     def backbone_parameters(self) -> list[nn.Parameter]:
         raise NotImplementedError
+
+    def parameters_to_stride(self, stride: int) -> list[nn.Parameter]:
+        return []
 
     def pyramid(self, images: Tensor) -> list[Tensor]:
         raise NotImplementedError
@@ -97,9 +102,7 @@ class YoloDetector(Detector):
 
 
 class TimmDetector(Detector):
-    def __init__(self, name: str, class_count: int, width: int, pretrained: bool) -> None:
-        from common.backbones import Normalise, create_timm
-
+    def __init__(self, name: str, class_count: int, width: int, pretrained: Pretrained) -> None:
         backbone = create_timm(name, pretrained, features_only=True)
         reductions = backbone.feature_info.reduction()
         if not set(_STRIDES) <= set(reductions):
@@ -118,6 +121,9 @@ class TimmDetector(Detector):
 
     def backbone_parameters(self) -> list[nn.Parameter]:
         return list(self.model[1].parameters())
+
+    def parameters_to_stride(self, stride: int) -> list[nn.Parameter]:
+        return early_parameters(self.model[1], stride)
 
     def pyramid(self, images: Tensor) -> list[Tensor]:
         features = self.model[1](self.model[0](images))
@@ -152,7 +158,7 @@ class _Neck(nn.Module):
         return levels
 
 
-def build_network(card: ModelCard, pretrained: bool = False) -> Detector:
+def build_network(card: ModelCard, pretrained: Pretrained = False) -> Detector:
     """`pretrained` applies to a timm backbone; `detection.weights` fills YOLO networks."""
     if YOLO_NAME.fullmatch(card.model):
         return YoloDetector(card.model, len(card.classes))

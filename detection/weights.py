@@ -7,7 +7,7 @@ import requests
 from torch import Tensor
 
 from common.card import ModelCard
-from common.checkpoint import adopt_checkpoint, download_failed, load_matching
+from common.checkpoint import download_failed, initial_network, load_matching
 from common.data.download import download
 from common.errors import UserError
 from common.files import cache_folder
@@ -16,21 +16,16 @@ from detection.models import YOLO_NAME, Detector, build_network
 OFFICIAL_WEIGHTS = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
 
 
-def initial_network(card: ModelCard, weights: str | None) -> Detector:
+def initial_detector(card: ModelCard, weights: str | None) -> Detector:
     """A checkpoint brings its own architecture, which replaces the one in `card`."""
-    if weights is None or (weights == "pretrained" and not YOLO_NAME.fullmatch(card.model)):
-        return build_network(card, pretrained=weights is not None)
-    path = Path(weights).expanduser()
-    if weights == "pretrained":
+    path = Path(weights or "").expanduser()
+    if weights == "pretrained" and YOLO_NAME.fullmatch(card.model):
         path = _official(card.model)
-    elif not path.is_file():
-        if path.name != weights or not YOLO_NAME.fullmatch(path.stem):
-            raise UserError(f"There is no weights file {path}. Give a checkpoint, pretrained or none as --weights.")
+    elif path.name == weights and YOLO_NAME.fullmatch(path.stem) and not path.exists():
         path = _official(path.stem)
-    if _is_ultralytics(path):
-        card.model, state = _read_ultralytics(path)
-    else:
-        state = adopt_checkpoint(path, card)
+    if not _is_ultralytics(path):
+        return initial_network(card, str(path) if path.is_file() else weights, build_network)
+    card.model, state = _read_ultralytics(path)
     network = build_network(card)
     load_matching(network, state, path)
     return network

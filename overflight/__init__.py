@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Any
 from common.errors import UserError
 
 if TYPE_CHECKING:
-    from common.inference.boxes import BoxPredictor
-    from common.inference.masks import MaskPredictor
+    from common.inference.predictors import AnyPredictor
 
 __all__ = ["UserError", "load"]
 
 
-def load(*checkpoints: str | Path, conf: float | None = None, **options: Any) -> "BoxPredictor | MaskPredictor":
+def load(*checkpoints: str | Path, conf: float | None = None, **options: Any) -> "AnyPredictor":
     """Load a checkpoint or an exported model; several make an ensemble.
 
     `options` are `predict.py`'s flags for running a model, such as `device="cpu"`, `tta=True` or `stretch=(0, 3000)`.

@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
 from common.config import Settings
-from common.masks.settings import MaskTrainSettings, OfflineSettings, PredictMasksSettings
+from common.masks.settings import MaskTrainSettings, OfflineMaskSettings, PredictMasksSettings
 
 
 class TrainConfig(MaskTrainSettings):
@@ -36,7 +36,7 @@ class TrainConfig(MaskTrainSettings):
         return self
 
 
-class AugmentConfig(OfflineSettings, TrainConfig):
+class AugmentConfig(OfflineMaskSettings, TrainConfig):
     """Write augmented copies of a road data set, or preview them."""
 
 

@@ -22,7 +22,7 @@ def road_coding(masks: Sequence[Path]) -> Coding:
     colours = set(contents.colours)
     if 0x0000FF in colours and colours <= _CITY_OSM.keys():
         return Coding(kind="colours", labels=_CITY_OSM)
-    if contents.values == [0, 1, 255] and not contents.is_dark_and_bright:
+    if 0x010101 in colours and set(contents.values) <= {0, 1, 255}:
         return Coding(kind="values", labels={0: 0, 1: 1, 255: NO_CLASS})
     if contents.is_dark_and_bright or len(colours - {0}) <= 1:
         return Coding(kind="brightness")
@@ -41,7 +41,7 @@ def load_data(config: TrainConfig) -> MaskData:
         splits = find_samples(root)
     if config.val_images and config.val_masks:
         splits["val"] = pair_folders(config.val_images, config.val_masks)
-    train, val = train_and_val(splits, root, config.val_fraction, lambda sample: sample.name)
+    train, val = train_and_val(splits, root, config.val_fraction)
     extra: list[tuple[Sample, Coding]] = []
     for folder in config.extra_data:
         samples = pick_split(find_samples(find_data(str(folder), "road_segmentation")), "train", folder)

@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     models = open_models(settings.checkpoint, settings, "road_segmentation")
     root, fraction = find_data(settings.data, "road_segmentation"), models[0].card.val_fraction
-    samples = scored_split(find_samples(root), settings.split, root, fraction, lambda sample: sample.name)
+    samples = scored_split(find_samples(root), settings.split, root, fraction)
     coding = road_coding([sample.mask for sample in samples])
     evaluate_masks(settings, models, root, samples, coding, PatchF1(samples, coding))
 

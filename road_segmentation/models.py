@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from common.backbones import create_timm
 from common.card import ModelCard
+from common.checkpoint import Pretrained
 from common.masks.networks import MaskNetwork, build_mask_network, conv_norm_relu, reference_name
 
 _VGG16 = ((3, 64, 64), (64, 128, 128), (128, 256, 256, 256), (256, 512, 512, 512), (512, 512, 512, 512))
@@ -47,7 +48,7 @@ def _convolutions(widths: tuple[int, ...]) -> nn.Sequential:
 class LinkNet34(nn.Module):
     """LinkNet on ResNet34. D-LinkNet adds a dilated centre; NL-LinkNet, non-local blocks after two of the stages."""
 
-    def __init__(self, pretrained: bool, dilated_centre: bool, non_local: bool) -> None:
+    def __init__(self, pretrained: Pretrained, dilated_centre: bool, non_local: bool) -> None:
         super().__init__()
         self.encoder = create_timm("resnet34.a1_in1k", pretrained, features_only=True)
         extras = [_NonLocal(width) if non_local and width in (128, 256) else nn.Identity() for width in (64, 128, 256)]
@@ -117,7 +118,7 @@ class _NonLocal(nn.Module):
         return result
 
 
-def build_network(card: ModelCard, pretrained: bool = False) -> MaskNetwork:
+def build_network(card: ModelCard, pretrained: Pretrained = False) -> MaskNetwork:
     name = reference_name(card.model)
     if name == "segnet":
         return MaskNetwork(SegNet())

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, model_validator
 
-from common.masks.settings import MaskTrainSettings, OfflineSettings
+from common.masks.settings import MaskTrainSettings, OfflineMaskSettings
 
 
 def _value_or_colour(code: Any) -> int | str:
@@ -42,5 +42,5 @@ class TrainConfig(MaskTrainSettings):
         return self
 
 
-class AugmentConfig(OfflineSettings, TrainConfig):
+class AugmentConfig(OfflineMaskSettings, TrainConfig):
     """Write augmented copies of a land-cover data set, or preview them."""

@@ -65,14 +65,16 @@ def _listed(source: Path, names: list[str], samples: dict[str, Sample]) -> list[
         )
     if missing:
         print(
-            f"Only {len(names) - len(missing):,} of the {len(names):,} tiles in {source} are there; this is not the official split."
+            f"Only {len(names) - len(missing):,} of the {len(names):,} tiles in {source} are there; "
+            "this is not the official split."
         )
     for photo, numbers in tiles.items():
         size = image_size(samples[photo].image)
         windows = tuple((f"{photo}_{number}", official_tile(number, size[0])) for number in numbers)
         if partial := [name for name, rect in windows if rect.right > size[0] or rect.bottom > size[1]]:
             raise UserError(
-                f"{source} lists {partial[0]}, which is not a whole tile of {samples[photo].image}. Use the original photo."
+                f"{source} lists {partial[0]}, which is not a whole tile of {samples[photo].image}. "
+                "Use the original photo."
             )
         whole.append(replace(samples[photo], windows=windows))
     return whole
@@ -86,7 +88,7 @@ def official_tile(number: int, width: int) -> Rect:
 
 def load_data(config: TrainConfig) -> MaskData:
     root = find_data(config.data, "segmentation")
-    train, val = train_and_val(read_splits(root), root, config.val_fraction, lambda sample: sample.name)
+    train, val = train_and_val(read_splits(root), root, config.val_fraction)
     codes = config.classes
     if not codes and (is_generated(root) or _LANDCOVER_AI_NAME.match(Path(train[0].names[0]).stem)):
         codes = {name: value for value, name in enumerate(COVER)}  # The generated scenes have LandCover.ai's classes.

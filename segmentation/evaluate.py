@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     models = open_models(settings.checkpoint, settings, "segmentation")
     card, root = models[0].card, find_data(settings.data, "segmentation")
-    samples = scored_split(read_splits(root), settings.split, root, card.val_fraction, lambda sample: sample.name)
+    samples = scored_split(read_splits(root), settings.split, root, card.val_fraction)
     evaluate_masks(settings, models, root, samples, Coding.model_validate(card.mask_coding))
 
 

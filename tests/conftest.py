@@ -50,3 +50,14 @@ def land_cover(tmp_path_factory, private_cache):
 @pytest.fixture(scope="session")
 def roads(tmp_path_factory, private_cache):
     return _train(tmp_path_factory, "road_segmentation", "--data", "generated:20", "--epochs", 4, "--crop-size", 64)
+
+
+@pytest.fixture(scope="session")
+def classifier(tmp_path_factory, private_cache):
+    return _train(tmp_path_factory, "sar_classification", "--data", "generated:400", "--epochs", 6)
+
+
+@pytest.fixture(scope="session")
+def yolov1(tmp_path_factory, private_cache):
+    flags = "--input-img-h", 128, "--input-img-w", 96, "--grid", 8, "--max-minutes", "none", "--validate-every", 12
+    return _train(tmp_path_factory, "yolov1", "--data", "generated:40", "--epochs", 12, "--batch-size", 4, *flags)

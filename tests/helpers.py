@@ -85,5 +85,10 @@ def coco_set(root, edit=lambda document: None):
     return root
 
 
-TINY = "--weights", "none", "--crop-size", 64, "--batch-size", 2, "--epochs", 1, "--device", "cpu"
+def small_input(task):
+    return ("--input-img-h", 64, "--input-img-w", 128) if task == "yolov1" else ("--crop-size", 64)
+
+
+BRIEF = "--weights", "none", "--batch-size", 2, "--epochs", 1, "--device", "cpu"
+TINY = *BRIEF, "--crop-size", 64
 TINY_DETECTOR = "detection", "train", "--model", "yolo11n", *TINY

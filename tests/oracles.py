@@ -1,4 +1,4 @@
-"""Stand-ins for networks that read red paint without error, so that tests of the path around them have exact answers."""
+"""Stand-ins for networks that read red paint without error, so that the path around them has exact answers."""
 
 import cv2
 import numpy as np

@@ -9,7 +9,7 @@ from common.config import SHIPPED_CONFIGS, parse
 from common.device import choose_precision
 from common.errors import UserError
 from detection.config import TrainConfig
-from tests.helpers import ROOT, TINY, coco_set, metrics, noise, overflight, save_image, table
+from tests.helpers import BRIEF, ROOT, coco_set, metrics, noise, overflight, save_image, small_input, table
 
 
 def settings(*words):
@@ -55,7 +55,7 @@ def test_cpu_values_yield_to_flags_and_to_a_child_config(tmp_path):
 
 
 SCRIPTS = [
-    path for path in ROOT.glob("*/*.py") if "@command" in path.read_text() and (path.parent / "setup.sh").exists()
+    path for path in ROOT.glob("*/*.py") if "@command" in path.read_text() and (path.parent / "train.py").exists()
 ]
 
 
@@ -84,7 +84,14 @@ def test_precision(device, native_bf16, expected):
 
 
 def task_of(config):
-    words = {"cadot": "detection", "detection": "detection", "road": "road_segmentation"}
+    words = {
+        "cadot": "detection",
+        "detection": "detection",
+        "road": "road_segmentation",
+        "voc": "yolov1",
+        "yolov1": "yolov1",
+    }
+    words |= {"sar": "sar_classification", "mstar": "sar_classification"}
     return next((task for word, task in words.items() if word in config.stem), "segmentation")
 
 
@@ -94,14 +101,15 @@ CONFIGS = sorted(path for path in SHIPPED_CONFIGS.rglob("*.yaml") if "offline" n
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.relative_to(SHIPPED_CONFIGS).as_posix())
 def test_every_shipped_config_trains(config, tmp_path):
     task = task_of(config)
-    data = coco_set(tmp_path / "data") if task == "detection" else mask_set(tmp_path / "data", config.stem)
-    overflight(task, "train", "--config", config, "--data", data, "--out", tmp_path / "run", *TINY)
+    data = mask_set(tmp_path / "data", config.stem) if task.endswith("segmentation") else coco_set(tmp_path / "boxes")
+    data = "generated:4" if task == "sar_classification" else data
+    overflight(task, "train", "--config", config, "--data", data, "--out", tmp_path / "run", *BRIEF, *small_input(task))
     assert {"config.yaml", "best.pt", "last.pt", "results.csv", "metrics.json", "report.html"} <= {
         path.name for path in (tmp_path / "run").iterdir()
     }
     [row] = table(tmp_path / "run/results.csv")
     assert 0 < float(row["loss"]) < 1000 and float(row["images_per_second"]) > 0
-    assert len(metrics(tmp_path / "run")["per_class"]) == (5 if config.stem == "dubai" else 2)
+    assert len(metrics(tmp_path / "run")["per_class"]) == (5 if config.stem == "dubai" else 4 if "sar" in task else 2)
     assert torch.load(tmp_path / "run/last.pt", weights_only=True)["card"]["task"] == task
     (tmp_path / "run/last.pt").unlink()  # Hundreds of megabytes each.
     (tmp_path / "run/best.pt").unlink()

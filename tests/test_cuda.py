@@ -55,3 +55,10 @@ def test_blending_on_the_gpu_matches_the_cpu(land_cover, precision):
     on_cpu = api.load(land_cover / "best.pt", device="cpu", tile_size=256).predict(pixels)
     on_gpu = api.load(land_cover / "best.pt", device="cuda", tile_size=256, precision=precision).predict(pixels)
     assert (on_cpu == on_gpu).mean() > 0.998
+
+
+@pytest.mark.parametrize(("task", "score"), [("sar_classification", "accuracy"), ("yolov1", "voc07_map")])
+def test_a_graph_of_the_whole_pass_learns(tmp_path, capsys, task, score):
+    overflight(task, "train", "--config", f"configs/demo/{task}.yaml", "--precision", "fp16", "--out", tmp_path)
+    assert "without a CUDA graph" not in capsys.readouterr().out
+    assert metrics(tmp_path)[score] > 0.5

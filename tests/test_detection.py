@@ -9,13 +9,16 @@ from pathlib import Path
 
 import pytest
 import requests
+import timm
 import torch
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from safetensors.torch import save_file
 
 from common.card import GENERATED_NOTE, ModelCard
 from common.data.labels.dataset import categories
 from common.data.splits import find_data
+from common.errors import UserError
 from detection import weights
 from detection.config import TrainConfig
 from detection.loss import DetectionLoss
@@ -170,12 +173,12 @@ def test_stock_ultralytics_trains_on_our_conversion_and_we_go_on_from_its_weight
     file = tmp_path / "ultralytics/weights/last.pt"
     theirs = torch.load(file, weights_only=False)["model"].float().state_dict()
     asked = card("yolo11m")
-    torch.testing.assert_close(weights.initial_network(asked, str(file)).state_dict(), theirs)
+    torch.testing.assert_close(weights.initial_detector(asked, str(file)).state_dict(), theirs)
     assert asked.model == "yolo11n"
 
     urls = []
     monkeypatch.setattr(weights, "download", lambda url, path: urls.append(url) or file)
-    torch.testing.assert_close(weights.initial_network(card("yolo11n"), "pretrained").state_dict(), theirs)
+    torch.testing.assert_close(weights.initial_detector(card("yolo11n"), "pretrained").state_dict(), theirs)
     assert urls == [f"{weights.OFFICIAL_WEIGHTS}/yolo11n.pt"]
 
 
@@ -212,3 +215,13 @@ def test_unknown_models(tmp_path, refusal, model, expected):
     assert expected in refusal(
         "detection", "train", *TINY, "--model", model, "--data", coco_set(tmp_path), "--out", tmp_path / "run"
     )
+
+
+def test_a_backbone_from_a_file_and_one_of_fixed_size(tmp_path):
+    source = timm.create_model("resnet10t")
+    save_file(source.state_dict(), tmp_path / "model.safetensors")
+    network = weights.initial_detector(card("resnet10t"), str(tmp_path / "model.safetensors"))
+    torch.testing.assert_close(network.backbone_parameters()[0], next(source.parameters()))
+    assert weights.initial_detector(card("swin_tiny_patch4_window7_224"), None).training
+    with pytest.raises(UserError, match="Choose another --model"):
+        weights.initial_detector(card("maxvit_pico_rw_256"), None)

@@ -18,14 +18,16 @@ PIXELS = paint(np.random.default_rng(5), 512, 512).pixels
 
 
 def assert_same(first, second):
-    if isinstance(first, np.ndarray):
+    if isinstance(first, np.ndarray) and first.ndim == 1:
+        np.testing.assert_allclose(first, second, atol=1e-4)
+    elif isinstance(first, np.ndarray):
         assert (first == second).mean() > 0.9999 and len(np.unique(first)) > 1
     else:
         assert len(first) > 5 and first.labels.tolist() == second.labels.tolist()
         np.testing.assert_allclose(first.boxes, second.boxes, atol=0.01)
 
 
-@pytest.fixture(params=["detector", "land_cover", "roads"])
+@pytest.fixture(params=["detector", "land_cover", "roads", "classifier", "yolov1"])
 def checkpoint(request):
     return request.getfixturevalue(request.param) / "best.pt"
 
@@ -37,7 +39,8 @@ def test_an_export_predicts_as_its_checkpoint(checkpoint, tmp_path, format):
     assert len(files) == (2 if format == "openvino" else 1)
     source, exported = api.load(checkpoint, backend="torch", device="cpu"), api.load(files[-1])
     assert exported.card == source.card
-    assert_same(source.predict(PIXELS), exported.predict(PIXELS))
+    pixels = PIXELS[..., 0] if source.card.bands == "grey" else PIXELS
+    assert_same(source.predict(pixels), exported.predict(pixels))
 
 
 @pytest.mark.parametrize("backend", ["openvino", "onnx"])

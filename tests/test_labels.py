@@ -1,12 +1,14 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from common.data.labels.formats import read_boxes
-from common.data.splits import find_data, hold_out
+from common.data.splits import find_data, hold_out, train_and_val
+from common.masks.samples import Sample
 from tests.helpers import TINY_DETECTOR, coco_set, noise, overflight, real_data, save_image
 
 
@@ -157,8 +159,18 @@ def test_missing_data_names_the_set_up_and_the_demo(tmp_path, refusal, monkeypat
     assert "bash detection/setup.sh" in message and "configs/demo/detection.yaml" in message
 
 
-def test_copies_of_one_image_stay_on_one_side(tmp_path):
+def named(*names):
+    return [Sample(Path(name), Path(), name) for name in names]
+
+
+def test_copies_stay_with_their_original_whatever_the_layout(tmp_path):
     names = [f"{stem}{ending}" for stem in "abcdefghij" for ending in (".png", ".aug1.png", ".rf.f00.jpg")]
-    train, val = hold_out(names, tmp_path, 0.3, str)
-    assert len(val) == 9 and not {name[0] for name in train} & {name[0] for name in val}
-    assert sorted(hold_out(names[::-1], tmp_path, 0.3, str)[1]) == sorted(val)
+    train, val = ({item.name[0] for item in part} for part in hold_out(named(*names), tmp_path, 0.3))
+    assert len(val) == 3 and not train & val
+    moved = named(*(f"training/{name}" for name in names[::-1]))
+    assert {item.image.name[0] for item in hold_out(moved, tmp_path, 0.3)[1]} == val
+
+
+def test_validation_and_test_images_are_kept_out_of_training(tmp_path):
+    splits = {"train": named("a", "b", "c"), "val": named("b"), "test": named("c")}
+    assert train_and_val(splits, tmp_path, 0.1) == (named("a"), named("b"))

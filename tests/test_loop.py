@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import torch
 from filelock import FileLock
 from torch import nn
 
-from common.card import Category, ModelCard
+from common.card import Category, ModelCard, TaskName
 from common.checkpoint import load_checkpoint
 from common.display.report import Evaluation
 from common.errors import UserError
@@ -18,7 +19,7 @@ from common.training import loop
 from common.training.learner import Learner, build_optimizer
 from common.training.loop import fit
 from common.training.schedule import count_plateaus, rate_factor
-from tests.helpers import coco_set, metrics, overflight, table
+from tests.helpers import coco_set, metrics, overflight, small_input, table
 
 CPU = torch.device("cpu")
 
@@ -26,6 +27,7 @@ CPU = torch.device("cpu")
 class Line:
     """Learn y = 3x."""
 
+    fixed_shapes = True
     monitor, fingerprint, batches_per_epoch, validation_batches = "score", "data", 10, 1
 
     def __init__(self, settings=None, device=None, scores=None):
@@ -162,13 +164,30 @@ def test_a_run_never_overwrites_or_joins_another(tmp_path):
     with pytest.raises(UserError, match="not those that"):
         train(tmp_path, type("Other", (Line,), {"fingerprint": "other"}), resume=True)
     assert len(train(tmp_path, resume=True, epochs=3)) == 3
+    (tmp_path / "last.pt").unlink()
+    with pytest.raises(UserError, match="to go on from"):
+        train(tmp_path, resume=True)
 
 
-@pytest.mark.parametrize("task", ["detection", "segmentation", "road_segmentation"])
+def test_a_time_limit_that_starting_used_up(tmp_path):
+    with pytest.raises(UserError, match="no time to train"):
+        fit(Line, settings(tmp_path, max_minutes=1), time.monotonic() - 70)
+
+
+def test_the_average_survives_a_change_of_memory_format():
+    task = Line()
+    learner = Learner(task, settings(average_decay=0), CPU)
+    learner.averaged.weight.data = learner.averaged.weight.data.clone()
+    learner.backward({"x": torch.ones(2, 1, 1, 1)}, 1)
+    learner.step(1)
+    assert learner.averaged.weight == task.network.weight
+
+
+@pytest.mark.parametrize("task", get_args(TaskName))
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, task):
-    data = coco_set(tmp_path / "data") if task == "detection" else "generated:2"
+    data = coco_set(tmp_path / "data") if task in ("detection", "yolov1") else "generated:2"
     words = task, "train", "--config", f"configs/demo/{task}.yaml", "--data", data, "--device", "cpu"
-    words += "--epochs", 3, "--crop-size", 64, "--batch-size", 4, "--max-minutes", "none", "--validate-every", 1
+    words += "--epochs", 3, *small_input(task), "--batch-size", 4, "--max-minutes", "none", "--validate-every", 1
     monkeypatch.chdir(tmp_path)
     overflight(*words)
     write_history = loop.write_history

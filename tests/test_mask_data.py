@@ -210,6 +210,35 @@ def test_the_reference_offline_road_copies(tmp_path):
     )
     masks = tmp_path / "train/masks"
     assert len(list(masks.iterdir())) == 2 * 11
+    copies = road_data.load_data(RoadConfig(data=str(tmp_path), model="")).decode_train(Reading())
+    assert copies.pixel_sizes == pytest.approx([0.3] * 22, abs=0.001)
     np.testing.assert_array_equal(
         read_band(masks / "train_0000.aug5.png"), np.rot90(read_band(masks / "train_0000.png"))
     )
+
+
+@pytest.mark.parametrize(
+    ("values", "nodata", "expected"),
+    [
+        ([0, 1, 255], 255, [0, 1, 255]),
+        ([0, 255, 255], 255, [0, 1, 1]),
+        ([0, 255, -9], -9, [0, 1, 255]),
+        ([0, 1, 1], 0, [0, 1, 1]),
+    ],
+)
+def test_road_masks_with_a_nodata_value(tmp_path, values, nodata, expected):
+    path = save_raster(tmp_path / "a.tif", np.int16(values)[LABELS], nodata=nodata)
+    np.testing.assert_array_equal(road_data.road_coding([path]).decode(path), np.array(expected)[LABELS])
+
+
+def test_many_classes_are_not_taken_for_anti_aliasing(tmp_path):
+    mask = np.resize(np.uint8([*range(80), 255]), LABELS.shape)
+    assert len(data_with(tmp_path, mask).classes) == 80
+
+
+def test_an_edited_side_car_is_not_served_from_the_cache(tmp_path):
+    data = data_with(tmp_path, LABELS)
+    assert data.decode_train(Reading()).pixel_sizes == [None]
+    place = "<SRS>EPSG:32631</SRS><GeoTransform>500000, 2, 0, 5400000, 0, -2</GeoTransform>"
+    (tmp_path / "train/images/a.jpg.aux.xml").write_text(f"<PAMDataset>{place}</PAMDataset>")
+    assert data.decode_train(Reading()).pixel_sizes == pytest.approx([2], abs=0.01)

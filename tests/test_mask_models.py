@@ -13,7 +13,7 @@ from road_segmentation.models import build_network, unpool
 
 
 def network_of(model, decoder="segformer"):
-    architecture = {"decoder": decoder, "decoder_width": 32, "unet_width": 64}
+    architecture = {"decoder": decoder, "decoder_width": 96, "unet_width": 64}
     return build_network(ModelCard(task="road_segmentation", model=model, architecture=architecture, classes=CLASSES))
 
 
@@ -93,7 +93,7 @@ def test_losses_equal_their_definitions():
 
     entropy = functional.cross_entropy(logits, labels, weights, ignore_index=255)
     torch.testing.assert_close(ours({"cross_entropy": 1}, weights), entropy)
-    dice = DiceLoss("multiclass", ignore_index=255, smooth=1)(logits, labels)
+    dice = DiceLoss("multiclass", ignore_index=255, smooth=0.5)(logits, labels)
     right = logits.softmax(1).gather(1, (labels * counted)[:, None])[:, 0][counted]
     torch.testing.assert_close(
         ours({"dice": 0.25, "focal": 2}), dice / 4 + 2 * (-((1 - right) ** 2) * right.log()).mean()

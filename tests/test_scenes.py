@@ -160,6 +160,7 @@ def test_bands_and_stretch(predict, tmp_path, pixels, meanings, flags, facts):
     [
         (SCENE.astype(np.uint16), {}, "--stretch"),
         (SCENE.astype(np.float32) / 255, {}, "--stretch"),
+        (SCENE.astype(np.float32) / 255, {"stretch": (0, 3000)}, "--stretch"),
         (SCENE[..., 0], {}, "--bands 1 1 1"),
         (np.dstack([SCENE, SCENE]), {}, "--bands"),
         (SCENE, {"pixel_size": (0.02, 0.02)}, "--pixel-size"),
@@ -271,6 +272,12 @@ def test_an_interrupted_run_leaves_nothing_and_keeps_the_earlier_result(predict,
     with pytest.raises(SystemExit):
         predict("segmentation", source, "out/map.tif", "--polygons", "--confidence")
     assert [path.read_bytes() for path in (tmp_path / "out").iterdir()] == [earlier]
+
+
+def test_the_users_own_style_is_left_alone(predict, tmp_path):
+    (tmp_path / "ortho.qml").write_text("<qgis/>")
+    out = predict("detection", save_raster(tmp_path / "ortho.tif", SCENE), "ortho.gpkg")
+    assert (tmp_path / "ortho.qml").read_text() == "<qgis/>" and pyogrio.read_info(out, "layer_styles")["features"] == 1
 
 
 def test_what_would_destroy_or_mislead_is_refused(predict, refusal, tmp_path):

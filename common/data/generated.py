@@ -1,5 +1,6 @@
 """Data sets of generated scenes, for the demo and the tests."""
 
+import importlib
 from pathlib import Path
 
 import numpy as np
@@ -26,18 +27,22 @@ def generated_set(task: str, count: int) -> Path:
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
             with atomic(folder) as scratch:
-                write_set(scratch, task, count)
+                if task == "sar_classification":
+                    importlib.import_module(f"{task}.generated").write_chips(scratch, count)
+                else:
+                    _write_set(scratch, task, count)
+                (scratch / GENERATED_MARKER).write_text(GENERATED_NOTE + "\n")
     return folder
 
 
-def write_set(folder: Path, task: str, count: int, seed: int = 0) -> None:
+def _write_set(folder: Path, task: str, count: int) -> None:
     splits: dict[str, list[LabelledImage]] = {}
     for number, (split, size) in enumerate(
         {"train": count, "val": max(count // 5, 2), "test": max(count // 5, 2)}.items()
     ):
         splits[split] = []
         for index in range(size):
-            scene = painter.paint(np.random.default_rng([seed, number, index]), _CHIP, _CHIP)
+            scene = painter.paint(np.random.default_rng([0, number, index]), _CHIP, _CHIP)
             name = f"images/{split}_{index:04d}.tif"
             origin = index * 1000, number * 1000
             with _create(folder / split / name, _CHIP, _CHIP, 3, origin) as file:
@@ -46,13 +51,12 @@ def write_set(folder: Path, task: str, count: int, seed: int = 0) -> None:
             splits[split].append(
                 LabelledImage(folder / split / name, name, index, (_CHIP, _CHIP), scene.boxes, scene.labels, crowd)
             )
-            if task != "detection":
+            if task.endswith("segmentation"):
                 roads = (scene.cover == painter.COVER.index("road")) * np.uint8(255)
                 with _create(folder / split / "masks" / Path(name).name, _CHIP, _CHIP, 1, origin) as file:
                     file.write(roads if task == "road_segmentation" else scene.cover, 1)
-    if task == "detection":
+    if not task.endswith("segmentation"):
         coco.write_labels(BoxDataset(folder, categories(enumerate(painter.OBJECTS, 1)), splits, "coco"), folder)
-    (folder / GENERATED_MARKER).write_text(GENERATED_NOTE + "\n")
 
 
 def write_scene(path: Path, width: int, height: int, seed: int = 0) -> None:

@@ -3,7 +3,7 @@
 import tempfile
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,6 +67,21 @@ def open_raster(path: Path) -> DatasetReader:
             return _in_memory(np.rot90(bands[..., ::-1] if mirror else bands, turns, (1, 2)))
 
 
+def side_cars(path: Path) -> list[Path]:
+    """The files beside an image that place it or mask it."""
+    suffixes = ".tfw", ".jgw", ".pgw", ".wld", ".prj", f"{path.suffix}.aux.xml", f"{path.suffix}.msk"
+    return [file for suffix in suffixes if (file := path.with_suffix(suffix)).exists()]
+
+
+def with_companions(paths: Iterable[Path]) -> Iterator[Path]:
+    """Every file that decides what these images hold."""
+    for path in paths:
+        yield from (path, *side_cars(path))
+        if path.suffix.lower() == ".vrt":
+            with open_raster(path) as dataset:
+                yield from map(Path, dataset.files)
+
+
 def _in_memory(bands: np.ndarray) -> DatasetReader:
     count, height, width = bands.shape
     dataset = rasterio.open("", "w+", driver="MEM", width=width, height=height, count=count, dtype=bands.dtype)
@@ -87,7 +102,6 @@ class Scene:
             dataset = open_raster(source) if isinstance(source, Path) else _wrap(source)
             self._dataset = stack.enter_context(closing(dataset))
             self.grid = Grid(dataset.width, dataset.height, dataset.crs, dataset.transform)
-            self.driver: str = dataset.driver
             self._given_pixel_size = reading.pixel_size
             self._bands = self._choose_bands(reading.bands)
             first = self._bands[0]
@@ -121,12 +135,12 @@ class Scene:
         return self._given_pixel_size or self.grid.pixel_size
 
     def read(
-        self, window: Window | None = None, shape: tuple[int, int] | None = None
+        self, window: Window | None = None, shape: tuple[int, int] | None = None, nearest: bool = False
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """`[H, W, 3]` uint8 pixels, resampled to `shape`, and which of them hold data (None if all do)."""
         window = window or Window(0, 0, self.grid.width, self.grid.height)
         shape = shape or (round(window.height), round(window.width))
-        resampling = Resampling.bilinear if self._palette is None else Resampling.nearest
+        resampling = Resampling.bilinear if self._palette is None and not nearest else Resampling.nearest
         with self._lock, readable(self.name):
             dataset = self._dataset
             values = np.empty((*shape, len(self._bands)), dataset.dtypes[self._bands[0] - 1])
@@ -148,6 +162,18 @@ class Scene:
             return pixels, None
         pixels[~valid] = FILL
         return pixels, valid
+
+    @property
+    def has_control_points(self) -> bool:
+        return bool(self._dataset.gcps[0] or self._dataset.rpcs)
+
+    def looks_blank(self) -> bool:
+        """Whether the stretch turns nearly all of the data black, or nearly all white."""
+        if not self._stretch:
+            return False
+        pixels, valid = self.read(shape=(16, 16), nearest=True)
+        pixels = pixels if valid is None else pixels[valid]
+        return bool(pixels.size and max((pixels < 3).mean(), (pixels == 255).mean()) > 0.99)
 
     def prepare_rows(self, rows: int) -> None:
         """Make windows of this height cheap to read from left to right.

@@ -2,9 +2,9 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from common.errors import UserError
 from common.files import is_clutter
@@ -20,7 +20,18 @@ _SPLITS = {
     "testing": "test",
 }
 
-T = TypeVar("T")
+
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for the same pixels."""
+
+
+T = TypeVar("T", bound=Named)
+Anything = TypeVar("Anything")
 
 
 def split_named(name: str) -> str | None:
@@ -56,7 +67,15 @@ def is_generated(root: Path) -> bool:
     return (root / GENERATED_MARKER).exists()
 
 
-def pick_split(splits: Mapping[str, list[T]], name: str, root: Path) -> list[T]:
+def mark_like(source: Path, copy: Path) -> None:
+    """A copy of generated data is generated too, and its scores must say so."""
+    if is_generated(source):
+        (copy / GENERATED_MARKER).touch()
+
+
+def pick_split(splits: Mapping[str, list[Anything]], name: str, root: Path) -> list[Anything]:
+    if name == "all":
+        return [item for items in splits.values() for item in items]
     found = splits.get(_SPLITS.get(name.lower(), name))
     if not found:
         present = ", ".join(split for split, items in splits.items() if items) or "none"
@@ -64,28 +83,41 @@ def pick_split(splits: Mapping[str, list[T]], name: str, root: Path) -> list[T]:
     return found
 
 
-def train_and_val(
-    splits: Mapping[str, list[T]], root: Path, fraction: float, source: Callable[[T], str]
-) -> tuple[list[T], list[T]]:
-    """The given splits, or a split by file that depends only on the names, so that every run has the same one."""
+def train_and_val(splits: Mapping[str, list[T]], root: Path, fraction: float) -> tuple[list[T], list[T]]:
+    """The given splits without the images that they share, or else a split by file that every run repeats."""
     train = pick_split(splits, "train", root)
-    if splits.get("val"):
-        return train, splits["val"]
-    return hold_out(train, root, fraction, source)
+    scored = {item.identity for name in ("val", "test") for item in splits.get(name, [])}
+    own = [item for item in train if item.identity not in scored]
+    if not own:
+        print(f"Every training image of {root} is also a validation or test image, so scores show only memorising.")
+    elif len(own) < len(train):
+        print(f"Left {len(train) - len(own):,} image(s) out of training, since they are validation or test images too.")
+    return (own or train, splits["val"]) if splits.get("val") else hold_out(own or train, root, fraction)
 
 
-def scored_split(
-    splits: Mapping[str, list[T]], name: str, root: Path, fraction: float, source: Callable[[T], str]
-) -> list[T]:
+def merge_val(splits: Mapping[str, list[T]]) -> dict[str, list[T]]:
+    return {**splits, "train": splits.get("train", []) + splits.get("val", []), "val": []}
+
+
+def scored_split(splits: Mapping[str, list[T]], name: str, root: Path, fraction: float) -> list[T]:
     """The split to evaluate on, which is the one that training held out if the data has none."""
     if (split := _SPLITS.get(name.lower())) in ("train", "val") and splits.get("train"):
-        return train_and_val(splits, root, fraction, source)[split == "val"]
+        if not splits.get("val"):
+            print("This is the split that training makes of such data; --split all scores every image.")
+        return train_and_val(splits, root, fraction)[split == "val"]
     return pick_split(splits, name, root)
 
 
-def hold_out(items: Sequence[T], root: Path, fraction: float, source: Callable[[T], str]) -> tuple[list[T], list[T]]:
-    # Augmented copies, ours (`a.aug3.png`) and Roboflow's (`a.rf.HASH.jpg`), stay with their original.
-    origins = [re.split(r"\.aug\d+\.|\.rf\.|\.\w+$", source(item))[0] for item in items]
+def origin_of(name: str) -> str:
+    """What an image shares with its augmented copies, ours (`a.aug3.png`) and Roboflow's (`a.rf.HASH.jpg`)."""
+    return re.split(r"\.aug\d+\.|\.rf\.|\.\w+$", name)[0]
+
+
+def hold_out(items: Sequence[T], root: Path, fraction: float) -> tuple[list[T], list[T]]:
+    # File names alone where they tell the images apart, so that the split survives another layout or format.
+    origins = [origin_of(item.name.rpartition("/")[2]) for item in items]
+    with_folders = [origin_of(item.name) for item in items]
+    origins = origins if len(set(origins)) == len(set(with_folders)) else with_folders
     names = sorted(set(origins), key=lambda name: hashlib.sha256(name.encode()).digest())
     if len(names) < 2:
         raise UserError(f"{root} has one image and no validation split. Add a val folder, or more images.")

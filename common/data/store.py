@@ -55,8 +55,7 @@ class Store:
             self.pixel_sizes: list[float | None] = [size or None for size in index["pixel_sizes"].tolist()]
             self.grey = bool(index["grey"].all())
         self._offsets: list[int] = [0, *self.shapes.prod(1).cumsum().tolist()]
-        # Copy-on-write, because torch refuses to wrap read-only memory.
-        self._mapped = np.asarray(np.memmap(folder / "pixels", np.uint8, mode="c"))
+        self._mapped = np.asarray(np.memmap(folder / "pixels", np.uint8, mode="r"))
         self._pixels: Any = self._mapped
 
     @classmethod
@@ -88,7 +87,7 @@ class Store:
     def keep_on(self, device: torch.device) -> None:
         """Move the pixels to a GPU if they fit. A CPU and Apple's GPU share the memory that they are mapped to."""
         if device.type == "cuda" and self._mapped.nbytes < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
-            self._pixels = torch.from_numpy(self._mapped).to(device)
+            self._pixels = torch.tensor(self._mapped, device=device)
 
     def compose(
         self, pieces: Iterable[Piece], count: int, side: int, fill: int, last_fill: int | None = None
@@ -107,6 +106,10 @@ class Store:
             if left < right and top < bottom:
                 canvases[canvas, top:bottom, left:right] = image[top - y : bottom - y, left - x : right - x]
         return torch.as_tensor(canvases)
+
+    def take(self, indices: np.ndarray) -> torch.Tensor:
+        """A batch from a store whose images are all one size."""
+        return torch.as_tensor(self._pixels.reshape(-1, *self.shapes[0].tolist())[indices])
 
     def _view(self, pixels: Any, index: int) -> Any:
         return pixels[self._offsets[index] : self._offsets[index + 1]].reshape(self.shapes[index].tolist())

@@ -12,16 +12,18 @@ import numpy as np
 
 from common.boxes import areas
 from common.card import NO_CLASS, Category
-from common.display.draw import draw_boxes, draw_mask, palette
+from common.data.imagery import open_raster
+from common.display.draw import draw_boxes, draw_mask, palette, with_legend
 from common.display.report import Table, format_cell
 from common.errors import UserError, require
+from common.files import write_csv
 from common.inference.box_outputs import write_boxes
 from common.inference.boxes import BoxPredictor, score_floors
 from common.inference.loading import open_models
 from common.inference.mask_outputs import area_table, write_mask
 from common.inference.masks import MaskBlock, MaskPredictor
 from common.inference.predictor import open_scene
-from common.inference.predictors import make_predictor
+from common.inference.predictors import AnyPredictor, Classifier, make_predictor
 from common.inference.survey import Input
 from common.inference.thumbnail import Thumbnail
 from common.settings import DemoSettings
@@ -39,14 +41,17 @@ class Shown(NamedTuple):
     download: Path
 
 
-def analyse(predictor: BoxPredictor | MaskPredictor, path: Path, floor: float, folder: Path) -> Shown:
+def analyse(predictor: AnyPredictor, path: Path, floor: float, folder: Path) -> Shown:
     """What the page shows for an upload, without what scores below `floor`."""
-    with open_scene(path, predictor.card, predictor.options) as scene:
-        if scene.driver not in _UPLOADS:
+    with open_raster(path) as raster:
+        if raster.driver not in (*_UPLOADS, "MEM"):  # A photo that EXIF turns is held in memory.
             raise UserError(f"{path} is not a GeoTIFF, PNG, JPEG or JPEG 2000 file.")
-        if scene.grid.width * scene.grid.height > _MOST_PIXELS:
+        if raster.width * raster.height > _MOST_PIXELS:
             raise UserError(f"{path} has more than {_MOST_PIXELS:,} pixels. Map it with predict.py.")
-    mapped = scene.grid.georeferenced
+    if not isinstance(predictor, BoxPredictor | MaskPredictor):
+        return _chip(predictor, path, floor, folder / f"{path.stem}.csv")
+    with open_scene(path, predictor.card, predictor.options) as scene:
+        mapped = scene.grid.georeferenced
     if isinstance(predictor, BoxPredictor):
         item = Input(path, Path(path.name), scene.grid, folder / f"{path.stem}.{'gpkg' if mapped else 'csv'}", None)
         return _boxes(predictor, item, floor)
@@ -89,6 +94,19 @@ def _mask(predictor: MaskPredictor, item: Input, floor: float) -> Shown:
     )
 
 
+def _chip(predictor: Classifier, path: Path, floor: float, result: Path) -> Shown:
+    classes, probabilities = predictor.card.classes, predictor.predict(path).tolist()
+    rows = [
+        (category.id, category.name, round(share, 6)) for category, share in zip(classes, probabilities, strict=True)
+    ]
+    write_csv(result, ("class_id", "class_name", "probability"), rows)
+    pixels = predictor.read(path).repeat(4, 0).repeat(4, 1)[..., None].repeat(3, 2)
+    named = [classes[int(np.argmax(probabilities))]] if max(probabilities) >= floor else []
+    class_map = np.full_like(pixels, named[0].rgb if named else 245)
+    table: Table = {name: {"probability": share} for _, name, share in rows}
+    return Shown(pixels, with_legend(pixels, named), class_map, table, result)
+
+
 def legend(classes: Sequence[Category], table: Table) -> str:
     rows = [["", *next(iter(table.values()), {})]] if table else []
     for category in classes:
@@ -109,7 +127,7 @@ def serve(settings: DemoSettings) -> None:
 
     def default_floor(name: str) -> float:
         card = choices[name][0].card
-        return round(float(score_floors(card, None).min()), 2) if card.task == "detection" else 0.0
+        return round(float(score_floors(card, None).min()), 2) if card.finds_boxes else 0.0
 
     with tempfile.TemporaryDirectory() as results:
 
@@ -137,7 +155,7 @@ def serve(settings: DemoSettings) -> None:
                     floor = gradio.Slider(0, 1, default_floor(first), step=0.01, label="Lowest score")
             with gradio.Row():
                 pictures = [
-                    gradio.Image(label=label, format="png", interactive=False)
+                    gradio.Image(label=label, format="png", interactive=False, buttons=["download", "fullscreen"])
                     for label in ("Input", "Overlay", "Class map")
                 ]
             with gradio.Row():

@@ -1,6 +1,7 @@
 """What runs a network. Each back end takes uint8 `[N, H, W, 3]` tiles and returns the network's fp32 output."""
 
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from common.device import autocast, cpu_cores, to_unit_range
-from common.errors import require
+from common.errors import UserError, require
 from common.settings import Precision
 
 
@@ -32,14 +33,17 @@ class TorchBackend(Backend):
     def __init__(self, network: nn.Module, device: torch.device, precision: Precision = "fp32") -> None:
         self._network = network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
         self._device, self._precision = device, precision
-        self.batch_pixels = 512 * 512 if device.type == "cpu" else 4 * 1024 * 1024
+        self.batch_pixels = 512 * 512 if device.type == "cpu" else 2 * 1024 * 1024
         # A second caller prepares and unpacks tiles while the first one's batch is on the GPU.
         self.workers = 2 if device.type == "cuda" else 1
 
     def __call__(self, tiles: np.ndarray) -> Tensor:
-        with torch.no_grad(), autocast(self._device, self._precision):
+        with suppress(torch.OutOfMemoryError), torch.no_grad(), autocast(self._device, self._precision):
             output: Tensor = self._network(to_unit_range(torch.from_numpy(tiles).to(self._device)))
-        return output.float()
+            return output.float()
+        if len(tiles) == 1:
+            raise UserError("The GPU ran out of memory on one tile. Lower --tile-size.")
+        return torch.cat([self(half) for half in np.array_split(tiles, 2)])
 
 
 class OpenVinoBackend(Backend):

@@ -10,7 +10,8 @@ from common.boxes import Detections, areas, centres, from_centred, fuse, interse
 from common.card import ModelCard
 from common.inference.backends import Backend
 from common.inference.join import join_tiles
-from common.inference.predictor import Job, Predictor, Progress, Source, Tile, View
+from common.inference.predictor import Job, Predictor, Progress, Source, Tile
+from common.inference.views import View
 from common.settings import NMS_IOU, ModelOptions
 
 SCORING_FLOOR = 0.001

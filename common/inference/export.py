@@ -64,11 +64,12 @@ def write_onnx(checkpoint: Checkpoint, path: Path, side: int | None) -> None:
     """Without a `side`, here and below, the model takes tiles of any size."""
     onnx = require("onnx", "export")
     network = checkpoint.network()
+    side = checkpoint.card.input_size[0] if checkpoint.card.input_size else side
     with _converting("ONNX"):
         # The tracing exporter takes seconds where the newer one takes a minute, and keeps sizes free.
         torch.onnx.export(
             network,
-            (_example(side),),
+            (_example(checkpoint.card, side),),
             path,
             input_names=["images"],
             output_names=["output"],
@@ -81,32 +82,37 @@ def write_onnx(checkpoint: Checkpoint, path: Path, side: int | None) -> None:
         facts = {key: json.dumps(value) for key, value in _deepness_facts(checkpoint.card, side).items()}
         onnx.helper.set_model_props(model, facts | {CARD_KEY: checkpoint.card.model_dump_json()})
         onnx.save(model, path)
-        check_export(network, OnnxBackend(path, torch.device("cpu")), side)
+        check_export(checkpoint.card, network, OnnxBackend(path, torch.device("cpu")), side)
 
 
 def write_openvino(checkpoint: Checkpoint, path: Path, side: int | None) -> None:
     openvino = require("openvino", "export")
     network = checkpoint.network()
     with _converting("OpenVINO"):
-        example = _example(side)
+        example = _example(checkpoint.card, side)
         traced = torch.jit.trace(network, example, check_trace=False)
-        model = openvino.convert_model(traced, example_input=example, input=[1, 3, side or -1, side or -1])
+        model = openvino.convert_model(
+            traced, example_input=example, input=[1, *_shape(checkpoint.card, side, (-1, -1))]
+        )
         model.set_rt_info(checkpoint.card.model_dump_json(), CARD_KEY)
         openvino.save_model(model, path, compress_to_fp16=False)
-        check_export(network, OpenVinoBackend(openvino.Core().read_model(path), streams=False), side)
+        check_export(checkpoint.card, network, OpenVinoBackend(openvino.Core().read_model(path), streams=False), side)
 
 
 def write_torchscript(checkpoint: Checkpoint, path: Path, side: int | None) -> None:
     network = checkpoint.network()
     with _converting("TorchScript"):
-        traced = torch.jit.trace(network, _example(side), check_trace=False)
+        traced = torch.jit.trace(network, _example(checkpoint.card, side), check_trace=False)
         torch.jit.save(traced, path, {CARD_KEY: checkpoint.card.model_dump_json(), "side": str(side or 0)})
-        check_export(network, TorchBackend(torch.jit.load(path), torch.device("cpu")), side)
+        check_export(checkpoint.card, network, TorchBackend(torch.jit.load(path), torch.device("cpu")), side)
 
 
-def check_export(network: nn.Module, exported: Callable[[np.ndarray], Tensor], side: int | None) -> None:
+def check_export(
+    card: ModelCard, network: nn.Module, exported: Callable[[np.ndarray], Tensor], side: int | None
+) -> None:
     """Compare on a painted scene, of another size than the traced one if sizes are free."""
-    tiles = paint(np.random.default_rng(0), side or 288, side or 224).pixels[None]
+    channels, height, width = _shape(card, side, (224, 288))
+    tiles = paint(np.random.default_rng(0), width, height).pixels[None, ..., :channels].copy()
     expected, actual = TorchBackend(network, torch.device("cpu"))(tiles), exported(tiles)
     if actual.shape != expected.shape:
         raise UserError(
@@ -120,8 +126,14 @@ def check_export(network: nn.Module, exported: Callable[[np.ndarray], Tensor], s
         )
 
 
-def _example(side: int | None) -> Tensor:
-    return torch.zeros(1, 3, side or 256, side or 256)
+def _shape(card: ModelCard, side: int | None, free: tuple[int, int]) -> tuple[int, int, int]:
+    """The channels, height and width of an input, which is `free` unless the model or `side` fixes it."""
+    height, width = card.input_size or ((side, side) if side else free)
+    return 1 if card.task == "sar_classification" else 3, height, width
+
+
+def _example(card: ModelCard, side: int | None) -> Tensor:
+    return torch.zeros(1, *_shape(card, side, (256, 256)))
 
 
 @contextmanager
@@ -139,7 +151,9 @@ def _converting(target: str) -> Iterator[None]:
 
 
 def _deepness_facts(card: ModelCard, side: int | None) -> dict[str, object]:
-    detects = card.task == "detection"
+    if card.task == "sar_classification" or len(set(card.input_size or ())) > 1:
+        return {}  # Deepness takes square RGB tiles.
+    detects = card.finds_boxes
     facts: dict[str, object] = {
         "model_type": "Detector" if detects else "Segmentor",
         "class_names": dict(enumerate(card.names)),

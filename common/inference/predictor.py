@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 from rasterio.windows import Window
@@ -19,6 +19,7 @@ from common.data.store import Decoded
 from common.errors import UserError
 from common.inference.backends import Backend
 from common.inference.thumbnail import Thumbnail
+from common.inference.views import View, views_of
 from common.settings import ModelOptions
 from common.threads import ordered_map, prefetch
 from common.tiling import Rect, Tiling, round_up
@@ -30,18 +31,6 @@ R = TypeVar("R")
 # Training zooms by more than this, so a smaller difference is not worth the blur of resampling.
 _PIXEL_SIZE_TOLERANCE = 1.15
 _MOST_ENLARGEMENT = 8
-
-
-class View(NamedTuple):
-    """One of the eight flips and turns: mirror left to right, mirror top to bottom, then swap the axes."""
-
-    mirror_x: bool = False
-    mirror_y: bool = False
-    transpose: bool = False
-
-    def apply(self, tiles: np.ndarray) -> np.ndarray:
-        tiles = tiles[:, :: -1 if self.mirror_y else 1, :: -1 if self.mirror_x else 1]
-        return np.ascontiguousarray(tiles.swapaxes(1, 2) if self.transpose else tiles)
 
 
 @dataclass(eq=False)
@@ -70,7 +59,7 @@ class Tile:
 class Predictor(Generic[R]):
     def __init__(self, card: ModelCard, backends: Sequence[Backend], options: ModelOptions) -> None:
         self.card, self.backends, self.options = card, backends, options
-        sides = {backend.fixed_side for backend in backends if backend.fixed_side}
+        sides = {backend.fixed_side for backend in backends if backend.fixed_side and not card.input_size}
         if sides and len(sides | {options.tile_size or min(sides)}) > 1:
             raise UserError(
                 f"The exported model takes only tiles of {min(sides)} px. Export it with another --tile-size."
@@ -84,7 +73,7 @@ class Predictor(Generic[R]):
         )
         if 2 * self._overlap > self._tile:
             raise UserError(f"--overlap can be at most half of the tile size, which is {self._tile}.")
-        self._views = [View(*map(bool, bits)) for bits in np.ndindex(2, 2, 2)] if options.tta else [View()]
+        self._views = views_of(card) if options.tta else [View()]
 
     def _infer(self, tiles: np.ndarray) -> Sequence[R]:
         """A result for each tile of a batch. It runs on worker threads."""
@@ -131,6 +120,8 @@ class Predictor(Generic[R]):
             factor = resampling_factor(scene, self.card, self.options) * self.card.zoom
             width, height = (max(1, round(side * factor)) for side in (scene.grid.width, scene.grid.height))
             job = Job(scene, Tiling(width, height, self._tile, self._overlap))
+            if size := self.card.input_size:
+                job.tiling = Tiling(size[1], size[0], max(size), 0)
             job.thumbnail = Thumbnail(scene.grid, channels=3) if thumbnails else None
             scene.prepare_rows(math.ceil(self._tile / factor))
             yield from (self._read_tile(job, rect) for rect in job.tiling)
@@ -164,14 +155,17 @@ class Predictor(Generic[R]):
 
 
 def open_scene(source: Path | np.ndarray, card: ModelCard, options: ModelOptions) -> Scene:
+    """Open a scene, unless the model would give a wrong map of it."""
     scene = Scene(source, prediction_reading(card, options))
-    if scene.grey and card.bands == "rgb":
-        scene.close()
-        raise UserError(
-            f"{scene.name} has one band, and the model was trained on colour. "
-            "To show it to the model as grey all the same, add --bands 1 1 1."
-        )
-    return scene
+    if scene.grey and card.bands == "rgb" and card.task != "yolov1":  # Some of any set of photos are grey.
+        problem = "has one band, and the model was trained on colour. To use it as grey all the same, add --bands 1 1 1"
+    elif card.stretch and not options.stretch and scene.looks_blank():
+        low, high = card.stretch
+        problem = f"is blank under the model's stretch of {low:g} to {high:g}. Give its own range as --stretch LOW HIGH"
+    else:
+        return scene
+    scene.close()
+    raise UserError(f"{scene.name} {problem}.")
 
 
 def resampling_factor(scene: Scene, card: ModelCard, options: ModelOptions) -> float:
@@ -182,6 +176,7 @@ def resampling_factor(scene: Scene, card: ModelCard, options: ModelOptions) -> f
     if factor > _MOST_ENLARGEMENT:
         raise UserError(
             f"{scene.name} has {scene.pixel_size:.3g} m pixels, far too coarse for a model trained at "
-            f"{card.pixel_size[1]:.3g} m. If its georeference is wrong, give --pixel-size; to run it as it is, --no-resample."
+            f"{card.pixel_size[1]:.3g} m. If its georeference is wrong, give --pixel-size; to run it as it is, "
+            "--no-resample."
         )
     return factor if max(factor, 1 / factor) > _PIXEL_SIZE_TOLERANCE else 1.0

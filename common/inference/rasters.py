@@ -23,10 +23,11 @@ def raster_values(classes: Sequence[Category]) -> np.ndarray:
 
 def create_draft(path: Path, grid: Grid, classes: Sequence[Category] | None = None) -> DatasetWriter:
     """A tiled scratch file. The COG driver, written to directly, would hold the whole image in memory."""
+    place = {"crs": grid.crs, "transform": None if grid.transform.is_identity else grid.transform}
+    layout = {"tiled": True, "compress": "zstd", "zstd_level": 1, "sparse_ok": True, "bigtiff": "yes"}
     draft = rasterio.open(
-        path, "w", "GTiff", grid.width, grid.height, 1, grid.crs, None if grid.transform.is_identity else grid.transform,
-        "uint8", NO_CLASS, tiled=True, compress="zstd", zstd_level=1, sparse_ok=True, bigtiff="yes",
-    )  # fmt: skip
+        path, "w", "GTiff", grid.width, grid.height, 1, dtype="uint8", nodata=NO_CLASS, **place, **layout
+    )
     if classes:
         by_value = dict(zip(raster_values(classes).tolist(), classes, strict=False))
         draft.write_colormap(1, {value: (*category.rgb, 255) for value, category in by_value.items()})

@@ -68,13 +68,17 @@ def survey(
     to_folder = out.is_dir() or out.suffix.lower() not in _FILE_SUFFIXES
     if not to_folder and out.suffix.lower() not in formats:
         raise UserError(f"--out cannot be a {out.suffix} file. Use one of {', '.join(formats)}, or a folder.")
-    paths = _find_inputs(source, out if to_folder else out.parent / "overlays")
+    paths = find_inputs(source, out if to_folder else out.parent / "overlays")
     names = [path.relative_to(source) if source.is_dir() else Path(path.name) for path in paths]
     stems = Counter(name.with_suffix("") for name in names)
     inputs, work = [], 0.0
     resampled: Counter[tuple[str, str]] = Counter()
     for path, name in zip(paths, names, strict=True):
         with open_scene(path, card, settings) as scene:
+            if scene.has_control_points and not scene.grid.georeferenced:
+                print(
+                    f"{path} is placed only by control points, so its result is in pixels. Warp it first to get a map."
+                )
             factor = resampling_factor(scene, card, settings)
             if factor != 1 and scene.pixel_size:
                 resampled[f"{scene.pixel_size:.2g}", f"{scene.pixel_size / factor:.2g}"] += 1
@@ -90,14 +94,15 @@ def survey(
     plan.refuse_overwriting(target for item in inputs for target in (item.result, item.overlay) if target)
     for (own, trained), count in resampled.items():
         print(
-            f"Resampling {count} scene(s) from {own} m to the model's {trained} m a pixel; --no-resample turns this off."
+            f"Resampling {count} scene(s) from {own} m to the model's {trained} m a pixel; "
+            "--no-resample turns this off."
         )
-    if card.pixel_size is None and any(item.grid.georeferenced for item in inputs):
+    if not (card.pixel_size or card.input_size) and any(item.grid.georeferenced for item in inputs):
         print("The model does not know the pixel size of its training images, so scenes are used as they are.")
     return plan
 
 
-def _find_inputs(source: Path, results: Path) -> list[Path]:
+def find_inputs(source: Path, results: Path) -> list[Path]:
     if not source.exists():
         raise UserError(f"There is no file or folder {source}.")
     if not source.is_dir():

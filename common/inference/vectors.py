@@ -88,18 +88,24 @@ def vector_file(path: Path, classes: Sequence[Category]) -> Iterator[VectorFile]
         file = VectorFile(staged, classes)  # Appending to GeoJSON would rewrite it each time.
         yield file
         first, *further = file.layers
-        if staged != scratch or not further:
-            write_text(path.with_suffix(".qml"), _style(first, classes))
         if staged != scratch:
             _to_geojson(staged, scratch, first)
+            _write_style_beside(path, first, classes)
             for layer in further:
                 with atomic(sibling := path.with_name(f"{path.stem}_{layer}{path.suffix}")) as other:
                     _to_geojson(staged, other, layer)
-                write_text(sibling.with_suffix(".qml"), _style(layer, classes))
-        elif further:
-            # QGIS applies a .qml to every layer of a file, and prefers it to the styles within.
-            path.with_suffix(".qml").unlink(missing_ok=True)
+                _write_style_beside(sibling, layer, classes)
+        elif further or not _write_style_beside(path, first, classes):  # A .qml would apply to every layer.
             _embed_styles(staged, list(file.layers), classes)
+
+
+def _write_style_beside(path: Path, layer: str, classes: Sequence[Category]) -> bool:
+    """False if the name is taken by a style of the user's, such as that of the input raster."""
+    style = path.with_suffix(".qml")
+    if style.exists() and b'generator="Overflight"' not in style.read_bytes():
+        return False
+    write_text(style, _style(layer, classes))
+    return True
 
 
 def _embed_styles(path: Path, layers: list[str], classes: Sequence[Category]) -> None:
@@ -128,7 +134,7 @@ def _to_geojson(source: Path, target: Path, name: str) -> None:
 
 def _style(name: str, classes: Sequence[Category]) -> str:
     geometry, opacity = _LAYERS[name]
-    root = Element("qgis", version="3.22", styleCategories="Symbology")
+    root = Element("qgis", version="3.22", styleCategories="Symbology", generator="Overflight")
     renderer = SubElement(root, "renderer-v2", type="categorizedSymbol", attr="class_id")
     listed, symbols = SubElement(renderer, "categories"), SubElement(renderer, "symbols")
     for number, category in enumerate(classes):

@@ -36,13 +36,19 @@ class RawMask(NamedTuple):
             return self.palette[self.values]
         return self.values if self.packed else self.values.clip(0, 255).astype(np.int32) * _GREY
 
+    def gaps(self) -> np.ndarray:
+        """Where the file has no data. A nodata value of 255 beside nothing but 0 is the white of the mask."""
+        gaps: np.ndarray = self.values == self.nodata
+        return gaps & (self.nodata != 255 or bool(self.values[~gaps].any()))
+
     def brightness(self) -> np.ndarray:
         """The brightest band, on a 0-255 scale. A mask of 0 and 1 counts as black and white."""
         if self.packed or self.palette is not None:
             colours = self.colours()
             values = np.maximum.reduce([colours >> 16, colours >> 8 & 255, colours & 255])
         else:
-            values = self.values >> 8 if self.values.max() > 255 else self.values
+            values = self.values * ~self.gaps()
+            values = values >> 8 if values.max() > 255 else values
         return (values * 255 if values.max() == 1 else values).astype(np.uint8)
 
 
@@ -86,7 +92,7 @@ class Coding(BaseModel):
         """`[H, W]` uint8 positions of classes."""
         mask = read_mask(path)
         if self.kind == "brightness":
-            return (mask.brightness() >= 128).astype(np.uint8)
+            return np.where(mask.gaps(), np.uint8(NO_CLASS), mask.brightness() >= 128)
         if self.kind == "values" and mask.packed:
             raise _needs_colours(path, mask)
         codes = mask.colours() if self.kind == "colours" else mask.values
@@ -157,7 +163,7 @@ class Contents:
     def is_dark_and_bright(self) -> bool:
         """Two levels, or the many levels that anti-aliasing and JPEG put between them."""
         levels = sorted(colour // _GREY for colour in self.colours if colour % _GREY == 0)
-        smooth = len(levels) > 64 and levels[-1] >= 128
+        smooth = len(levels) > 64 and sum(128 <= level < 255 for level in levels) > 32
         return len(levels) == len(self.colours) and (smooth or levels == [0, 255]) and (smooth or len(self.values) <= 2)
 
     def refuse_colours(self) -> None:
@@ -189,5 +195,5 @@ def _distinct(path: Path) -> RawMask:
     mask = read_mask(path)
     flat = mask.values.ravel()
     values = np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))  # Masks are mostly runs of one value.
-    is_white = mask.nodata == 255 and set(values.tolist()) <= {0, 255}
-    return mask._replace(values=values if is_white else values[values != mask.nodata])
+    distinct = mask._replace(values=values)
+    return distinct._replace(values=values[~distinct.gaps()])

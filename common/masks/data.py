@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from common.card import NO_CLASS, Category
-from common.data.imagery import FILL, Reading, Scene
+from common.data.imagery import FILL, Reading, Scene, with_companions
 from common.data.store import Decoded, Piece, Store, content_key
 from common.errors import UserError
 from common.masks.coding import Coding
@@ -59,7 +59,7 @@ def decode_samples(samples: Sequence[tuple[Sample, Coding]], reading: Reading) -
         metres = scene.pixel_size and scene.pixel_size / sample.scale
         return [Decoded(np.dstack([pixels[part], labels[part]]), metres, scene.grey) for part in parts]
 
-    files = (path for sample, _ in samples for path in (sample.image, sample.mask))
+    files = with_companions(path for sample, _ in samples for path in (sample.image, sample.mask))
     recipe = reading, [(sample.windows, sample.scale, coding) for sample, coding in samples]
     return Store.build(content_key(files, recipe), samples, decode)
 

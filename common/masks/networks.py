@@ -10,8 +10,9 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 from torch.nn import functional
 
-from common.backbones import Normalise, with_timm
+from common.backbones import Normalise, early_parameters, with_timm
 from common.card import ModelCard
+from common.checkpoint import Pretrained
 
 
 class MaskNetwork(nn.Module):
@@ -37,16 +38,7 @@ class MaskNetwork(nn.Module):
         return [parameter for encoder in self._encoders for parameter in encoder.parameters()]
 
     def parameters_to_stride(self, stride: int) -> list[nn.Parameter]:
-        """The encoder's parameters that come before its features of this stride."""
-        for encoder in self._encoders:
-            levels: Any = encoder.feature_info
-            stages = [level["module"] for level in levels.get_dicts() if level["reduction"] <= stride]
-            # timm flattens "stages.0" to "stages_0" in some families.
-            prefixes = tuple(f"{name}." for stage in stages for name in (stage, stage.replace(".", "_")))
-            named = list(encoder.named_parameters())
-            last = max((index for index, (name, _) in enumerate(named) if name.startswith(prefixes)), default=-1)
-            return [parameter for _, parameter in named[: last + 1]]
-        return []
+        return [parameter for encoder in self._encoders for parameter in early_parameters(encoder, stride)]
 
 
 def conv_norm_relu(inputs: int, outputs: int, kernel: int = 3) -> nn.Sequential:
@@ -86,7 +78,7 @@ def reference_name(model: str) -> str:
     return model.lower().replace("-", "").replace("_", "").removesuffix("34")
 
 
-def build_mask_network(card: ModelCard, outputs: int, pretrained: bool) -> MaskNetwork:
+def build_mask_network(card: ModelCard, outputs: int, pretrained: Pretrained) -> MaskNetwork:
     if reference_name(card.model) == "unet":
         return MaskNetwork(UNet(outputs, int(card.architecture["unet_width"])))
     decoder = card.architecture["decoder"]
@@ -94,7 +86,9 @@ def build_mask_network(card: ModelCard, outputs: int, pretrained: bool) -> MaskN
     body = with_timm(
         card.model,
         pretrained,
-        lambda download: smp.create_model(decoder, f"tu-{card.model}", download or None, classes=outputs, **options),
+        lambda load, more: smp.create_model(
+            decoder, f"tu-{card.model}", load or None, classes=outputs, **options, **more
+        ),
     )
     return MaskNetwork(body, body.encoder.model)
 

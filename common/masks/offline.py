@@ -6,30 +6,28 @@ from pathlib import Path
 import albumentations as A
 import cv2
 import numpy as np
+import rasterio
+from affine import Affine
 from PIL import Image
 from tqdm import tqdm
 
 from common.card import NO_CLASS
 from common.data.provenance import training_reading
-from common.data.splits import GENERATED_MARKER, is_generated
+from common.data.splits import mark_like
 from common.device import cpu_cores
 from common.display.draw import draw_mask, save_picture, sheet, shrink, with_legend
-from common.errors import UserError
 from common.files import new_folder
 from common.masks.coding import Coding
 from common.masks.data import MaskData
 from common.masks.samples import Sample
-from common.masks.settings import MaskAugment, MaskTrainSettings, OfflineSettings
+from common.masks.settings import MaskAugment, MaskTrainSettings, OfflineMaskSettings
 from common.threads import ordered_map
 
+_LOCAL_METRES = 'LOCAL_CS["augmented copy",UNIT["metre",1]]'
 
-def augment_offline(data: MaskData, settings: MaskTrainSettings, offline: OfflineSettings) -> None:
-    if offline.out is None:
-        raise UserError("--out is required.")
-    if offline.out.resolve().is_relative_to(data.root.resolve()) and not is_generated(data.root):
-        raise UserError(
-            f"{offline.out} is inside the data set, where it would be read as part of it. Choose another --out."
-        )
+
+def augment_offline(data: MaskData, settings: MaskTrainSettings, offline: OfflineMaskSettings) -> None:
+    out = offline.destination(data.root)
     reading = training_reading(settings)
     store = data.decode_train(reading)
     angles = [*offline.angles, *[None] * offline.copies]
@@ -47,24 +45,30 @@ def augment_offline(data: MaskData, settings: MaskTrainSettings, offline: Offlin
         columns = np.unique(np.linspace(0, len(angles), 6).round().astype(int))
         rows = [[made[column] for column in columns] for made in map(versions, chosen)]
         panels = [shrink(draw_mask(item[..., :3], item[..., -1], data.classes), 300)[0] for row in rows for item in row]
-        save_picture(offline.out / "preview.jpg", with_legend(sheet(panels, len(columns)), data.classes))
-        print(f"Wrote {offline.out / 'preview.jpg'}; each row starts with an original.")
+        save_picture(out / "preview.jpg", with_legend(sheet(panels, len(columns)), data.classes))
+        print(f"Wrote {out / 'preview.jpg'}; each row starts with an original.")
         return
     held, names = data.decode_val(reading), _names([*data.train, *(sample for sample, _ in data.extra)])
-    with new_folder(offline.out) as folder:
+    with new_folder(out) as folder:
 
         def write(index: int) -> None:
             for number, labelled in enumerate(versions(index)):
-                _save(labelled, folder / "train", names[index] + (f".aug{number}" if number else ""), data.coding)
+                _save(
+                    labelled,
+                    folder / "train",
+                    names[index] + (f".aug{number}" if number else ""),
+                    data.coding,
+                    store.pixel_sizes[index],
+                )
 
         for _ in tqdm(ordered_map(write, range(len(store)), cpu_cores()), "augmenting", len(store), leave=False):
             pass
         for index, name in enumerate(_names(data.val)):
-            _save(held[index], folder / "val", name, data.coding)
-        if is_generated(data.root):
-            (folder / GENERATED_MARKER).touch()
+            _save(held[index], folder / "val", name, data.coding, held.pixel_sizes[index])
+        mark_like(data.root, folder)
     print(
-        f"Wrote {len(store) * (1 + len(angles)):,} training images (from {len(store):,}) and {len(held):,} unchanged validation images to {offline.out}"
+        f"Wrote {len(store) * (1 + len(angles)):,} training images (from {len(store):,}) and {len(held):,} "
+        f"unchanged validation images to {out}"
     )
 
 
@@ -91,7 +95,7 @@ def _copy(labelled: np.ndarray, augment: MaskAugment, angle: float | None, seed:
     return np.dstack([result["image"], result["mask"]])
 
 
-def _save(labelled: np.ndarray, folder: Path, name: str, coding: Coding) -> None:
+def _save(labelled: np.ndarray, folder: Path, name: str, coding: Coding, pixel_size: float | None) -> None:
     """The mask is written in the source's own coding, so that the same config reads it."""
     labels = labelled[..., -1]
     codes = np.full(256, NO_CLASS, np.int64)
@@ -104,5 +108,8 @@ def _save(labelled: np.ndarray, folder: Path, name: str, coding: Coding) -> None
     else:
         mask = Image.fromarray((labels == 1) * np.uint8(255))
     save_picture(folder / "images" / f"{name}.png", labelled[..., :3])
+    if pixel_size:  # A turned copy has no place on the map, but its model must still learn the scale.
+        with rasterio.open(folder / "images" / f"{name}.png", "r+") as image:
+            image.crs, image.transform = _LOCAL_METRES, Affine.scale(pixel_size, -pixel_size)
     (folder / "masks").mkdir(exist_ok=True)
     mask.save(folder / "masks" / f"{name}.png")

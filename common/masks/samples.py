@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +24,10 @@ class Sample:
     windows: tuple[tuple[str, Rect], ...] = ()
     """Named parts that stand in for the whole image; no pixel outside them is ever used."""
     scale: float = 1.0
+
+    @property
+    def identity(self) -> Hashable:
+        return self.image.resolve(), self.windows
 
     @property
     def names(self) -> list[str]:

@@ -65,12 +65,9 @@ def score_masks(
                 worst = sorted([*worst, example], key=lambda item: item.miou)[:_EXAMPLES]
     scores = {extra.name: extra.score(np.sum(extra_counts, 0))} if extra else {}
     scores |= {"miou": total.miou, "pixel_accuracy": total.accuracy}
-    columns = {"iou": total.iou, "dice": total.dice, "precision": total.precision, "recall": total.recall}
-    per_class = {
-        category.name: {"id": category.id, "pixels": int(total.support[index])}
-        | {name: None if np.isnan(values[index]) else float(values[index]) for name, values in columns.items()}
-        for index, category in enumerate(classes)
-    }
+    per_class = total.table(
+        classes, "pixels", iou=total.iou, dice=total.dice, precision=total.precision, recall=total.recall
+    )
 
     def sections() -> list[Section]:
         from common.display.plots import confusion_matrix

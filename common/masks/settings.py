@@ -1,12 +1,18 @@
 """The settings that land cover and roads share."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from common.config import Settings
-from common.settings import AugmentSettings, EvaluateSettings, Fraction, PredictSettings, Side, TiledTrainSettings
+from common.settings import (
+    AugmentSettings,
+    EvaluateSettings,
+    Fraction,
+    OfflineSettings,
+    PredictSettings,
+    Side,
+    TiledTrainSettings,
+)
 
 LossName = Literal["cross_entropy", "bce", "focal", "dice", "squared_dice", "lovasz", "boundary"]
 Decoder = Literal[
@@ -28,8 +34,6 @@ class MaskTrainSettings(TiledTrainSettings):
     """Channels of the decoder's widest level."""
     unet_width: PositiveInt = 32
     """Channels of the first level of --model unet."""
-    freeze_to_stride: NonNegativeInt = 0
-    """Keep a pretrained encoder's layers up to this stride as they are, which saves their backward pass."""
     loss: Annotated[dict[LossName, PositiveFloat], Field(min_length=1)] = {"cross_entropy": 1.0, "dice": 1.0}
     """Weights of cross_entropy, bce, focal, dice, squared_dice, lovasz and boundary."""
     class_weight_power: NonNegativeFloat = 0.0
@@ -42,15 +46,9 @@ class MaskTrainSettings(TiledTrainSettings):
     augment: MaskAugment = MaskAugment()
 
 
-class OfflineSettings(Settings):
-    out: Path | None = None
-    """A new folder for the augmented data set, or for the preview."""
-    copies: NonNegativeInt = 3
-    """Randomly augmented copies of each training image."""
+class OfflineMaskSettings(OfflineSettings):
     angles: list[float] = []
     """Add a copy turned by each of these angles, in degrees."""
-    preview: bool = False
-    """Write only preview.jpg, a sheet of examples."""
 
 
 class EvaluateMasksSettings(EvaluateSettings):

@@ -1,14 +1,13 @@
 """Land cover and roads as the training loop sees them."""
 
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from common.card import ModelCard, TaskName
-from common.checkpoint import adopt_checkpoint, load_matching
+from common.checkpoint import Pretrained, initial_network
 from common.data.provenance import imagery_facts, training_reading
 from common.data.splits import is_generated
 from common.display.report import Evaluation
@@ -26,13 +25,15 @@ from common.training.task import Batch, validation_batches
 
 
 class MaskTask:
+    fixed_shapes = False
+
     def __init__(
         self,
         task: TaskName,
         settings: MaskTrainSettings,
         device: torch.device,
         data: MaskData,
-        build_network: Callable[[ModelCard, bool], MaskNetwork],
+        build_network: Callable[[ModelCard, Pretrained], MaskNetwork],
         extra_score: ExtraScore | None = None,
     ) -> None:
         self._settings, self._device, self._extra_score = settings, device, extra_score
@@ -53,7 +54,7 @@ class MaskTask:
             generated_data=is_generated(data.root),
             **imagery_facts(store, settings),
         )
-        network = _initial_network(self.card, settings.weights, build_network)
+        network = initial_network(self.card, settings.weights, build_network)
         self.network: nn.Module = network
         self.backbone = network.backbone_parameters()
         self.frozen = network.parameters_to_stride(settings.freeze_to_stride)
@@ -82,19 +83,6 @@ class MaskTask:
     def validate(self, network: nn.Module) -> Evaluation:
         predictor = MaskPredictor(self.card, [TorchBackend(network, self._device)], ModelOptions())
         return score_masks(predictor, self._val_store, self._val_names, self._extra_score)
-
-
-def _initial_network(
-    card: ModelCard, weights: str | None, build: Callable[[ModelCard, bool], MaskNetwork]
-) -> MaskNetwork:
-    """A checkpoint brings its own architecture, which replaces the one in `card`."""
-    if weights in (None, "pretrained"):
-        return build(card, weights is not None)
-    path = Path(str(weights)).expanduser()
-    state = adopt_checkpoint(path, card)
-    network = build(card, False)
-    load_matching(network, state, path)
-    return network
 
 
 def _class_weights(shares: np.ndarray, names: list[str], settings: MaskTrainSettings) -> Tensor:

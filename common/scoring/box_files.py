@@ -5,12 +5,12 @@ from tqdm import tqdm
 from common.data.labels.decode import decode_images, relabel
 from common.data.labels.formats import read_boxes
 from common.data.provenance import prediction_reading
-from common.data.splits import find_data, is_generated, scored_split
+from common.data.splits import find_data, is_generated, merge_val, scored_split
 from common.display.report import publish
 from common.inference.boxes import SCORING_FLOOR, BoxPredictor
 from common.inference.loading import open_models
 from common.scoring.box_report import evaluate_boxes
-from common.scoring.voc import voc_means
+from common.scoring.voc import add_voc_scores
 from common.settings import EvaluateSettings
 
 
@@ -19,7 +19,8 @@ def evaluate_box_files(settings: EvaluateSettings, task: str) -> None:
     card = models[0].card
     root = find_data(settings.data, task)
     dataset = read_boxes(root)
-    images = scored_split(dataset.splits, settings.split, root, card.val_fraction, lambda image: image.name)
+    splits = merge_val(dataset.splits) if card.merged_val else dataset.splits
+    images = scored_split(splits, settings.split, root, card.val_fraction)
     images, classes = relabel(dataset, images, card.classes)
     store = decode_images(images, prediction_reading(card, settings))
     work = store.pixel_count * (8 if settings.tta else 1)
@@ -27,7 +28,7 @@ def evaluate_box_files(settings: EvaluateSettings, task: str) -> None:
     stream = tqdm(predictor.stream(store.images()), "scoring", len(store), leave=False, unit=" images")
     found = [boxes for _, boxes in stream]
     evaluation = evaluate_boxes(images, found, classes, store)
-    if dataset.format == "voc":
-        evaluation.scores |= voc_means(images, found, len(classes))
+    if dataset.format == "voc" or task == "yolov1":
+        add_voc_scores(evaluation, images, found)
     card = card.model_copy(update={"generated_data": is_generated(root)})
     publish(evaluation, card, settings.out, history=models[0].path.parent / "results.csv")

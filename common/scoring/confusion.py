@@ -1,8 +1,12 @@
 """A confusion matrix and the scores that follow from it. A score of nothing is NaN, and means leave it out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+
+from common.card import Category
+from common.display.report import Table
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,13 @@ class Confusion:
     @property
     def accuracy(self) -> float:
         return float(self.counts.trace() / max(self.counts.sum(), 1))
+
+    def table(self, classes: Sequence[Category], unit: str, **columns: np.ndarray) -> Table:
+        return {
+            category.name: {"id": category.id, unit: int(self.support[index])}
+            | {name: None if np.isnan(values[index]) else float(values[index]) for name, values in columns.items()}
+            for index, category in enumerate(classes)
+        }
 
     def _right_share(self, totals: np.ndarray) -> np.ndarray:
         return np.where(totals > 0, self.counts.diagonal() / np.maximum(totals, 1), np.nan)

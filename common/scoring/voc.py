@@ -7,6 +7,7 @@ import numpy as np
 
 from common.boxes import Detections, iou
 from common.data.labels.dataset import LabelledImage
+from common.display.report import Evaluation
 
 
 class VocPrecision(NamedTuple):
@@ -43,7 +44,9 @@ def voc_precision(
     )
 
 
-def voc_means(truths: Sequence[LabelledImage], found: Sequence[Detections], class_count: int) -> dict[str, float]:
-    scored = [result for label in range(class_count) if (result := voc_precision(truths, found, label))]
-    eleven_point, area = np.mean(scored or [(0, 0)], 0).tolist()
-    return {"voc07_map": eleven_point, "voc12_map": area}
+def add_voc_scores(evaluation: Evaluation, truths: Sequence[LabelledImage], found: Sequence[Detections]) -> None:
+    results = [voc_precision(truths, found, label) for label in range(len(evaluation.per_class))]
+    for row, result in zip(evaluation.per_class.values(), results, strict=True):
+        row |= {"voc07_ap": result and result.eleven_point, "voc12_ap": result and result.area}
+    eleven_point, area = np.mean([result for result in results if result] or [(0, 0)], 0).tolist()
+    evaluation.scores |= {"voc07_map": eleven_point, "voc12_map": area}

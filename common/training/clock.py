@@ -2,6 +2,8 @@
 
 import time
 
+from common.errors import UserError
+
 # A forward pass is about a third of a training step; tiles overlap, and scoring takes time too.
 _VALIDATION_TO_TRAINING = 0.4
 _VALIDATION_SHARE = 0.06
@@ -25,6 +27,11 @@ class Clock:
         """Call before the first step, with the time that the run had used if it is resumed."""
         self._setup_seconds = self.elapsed
         self._started -= earlier_seconds
+        if self._limit and not earlier_seconds and self._setup_seconds > 0.8 * self._limit:
+            raise UserError(
+                f"Starting took {self._setup_seconds:.0f} s, which leaves --max-minutes no time to train. "
+                "The data and weights are cached now: run this again, or allow more time."
+            )
 
     def trained(self, batches: int, seconds: float) -> None:
         self._batches += batches
@@ -38,7 +45,8 @@ class Clock:
         """The used share of the time that is left for training; 0 without a limit."""
         if self._limit is None:
             return 0.0
-        available = self._limit - self._setup_seconds - _REPORT_SECONDS
+        available = self._limit - self._setup_seconds
+        available -= min(_REPORT_SECONDS, available / 4)
         # The first steps are slow, and would make the final validation look far dearer than it is.
         reserve = min(self._validation_seconds(), available / 2) if self._batches >= 5 else 0
         return (self.elapsed - self._setup_seconds) / max(available - reserve, 1e-9)

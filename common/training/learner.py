@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch.utils._pytree import tree_map_only
 from common.device import autocast, choose_precision, has_native_bf16
 from common.errors import first_line
 from common.settings import TrainSettings
+from common.training.graphs import Pass, capture_network, capture_pass
 from common.training.task import Batch, Task
 
 
@@ -30,6 +32,7 @@ class Learner:
         self._live, self._mean = _real_tensors(self.network), _real_tensors(self.averaged)
         self._updates = 0
         self._forward: Callable[[Tensor], Any] = self.network
+        self._pass: Pass = self._eager_pass
         self.graphed = False
         if settings.compile:
             graphs = settings.cuda_graph and device.type == "cuda" and settings.accumulate == 1
@@ -44,7 +47,10 @@ class Learner:
 
     def backward(self, batch: Batch, share: float) -> Tensor:
         """Add `share` of this batch's gradient. The loss stays on the device, so the host does not wait."""
-        images, targets = self._task.augment(self.to_device(batch))
+        return self._pass(self.to_device(batch), share)
+
+    def _eager_pass(self, batch: Batch, share: float | Tensor) -> Tensor:
+        images, targets = self._task.augment(batch)
         with autocast(self._device, self.precision):
             outputs = self._forward(images.contiguous(memory_format=torch.channels_last))
         loss = self._task.loss(tree_map_only(Tensor, Tensor.float, outputs), targets)
@@ -63,7 +69,8 @@ class Learner:
         self._updates += 1
         # The window grows with the run, so the average of a short one is not mostly its random start.
         decay = min(self._settings.average_decay, self._updates / (self._updates + 15))
-        torch._foreach_lerp_(self._mean, self._live, 1 - decay)
+        with torch.no_grad():
+            torch._foreach_lerp_(self._mean, self._live, 1 - decay)
 
     def is_finite(self) -> bool:
         return bool(torch.stack([tensor.sum() for tensor in self._mean]).isfinite().all())
@@ -83,24 +90,28 @@ class Learner:
         return {"network": self.network, "optimizer": self.optimizer, "scaler": self._scaler}
 
     def _capture(self) -> None:
-        """Replay the network's forward and backward passes as graphs, since small networks wait on kernel launches."""
-        batch = next(self._task.batches(np.random.default_rng(0), 0))
-        images = self._task.augment(self.to_device(batch))[0].contiguous(memory_format=torch.channels_last)
+        """Replay passes as CUDA graphs, since small networks wait on kernel launches."""
+        batch = self.to_device(next(self._task.batches(np.random.default_rng(0), 0)))
         before = copy.deepcopy(self.network.state_dict())
+        # Without gradients of their own, parameters would adopt the graph's buffers, which each replay overwrites.
+        for parameter in self._parameters:
+            parameter.grad = torch.zeros_like(parameter)
+        stream = torch.cuda.current_stream()
         try:
-            with autocast(self._device, self.precision):
-                # Capturing replaces `forward`; the wrapper keeps the network's own for the fallback.
-                graphed: Any = torch.cuda.make_graphed_callables(
-                    nn.Sequential(self.network), (images,), allow_unused_input=True
-                )
+            if self._task.fixed_shapes:
+                self._pass = capture_pass(self._pass, batch)
+            else:
+                images = self._task.augment(batch)[0].contiguous(memory_format=torch.channels_last)
+                with autocast(self._device, self.precision):
+                    self._forward = capture_network(self.network, images)
+            self.graphed = True
         except RuntimeError as error:
+            torch.cuda.set_stream(stream)  # A failed capture leaves its own stream current.
+            torch.cuda.synchronize()
             print(f"Training without a CUDA graph, which could not be captured: {first_line(error)}.")
-        else:
-            self._forward, self.graphed = graphed, True
-            # Without gradients of their own, parameters would adopt the graph's buffers, which each replay overwrites.
-            for parameter in self._parameters:
-                parameter.grad = torch.zeros_like(parameter)
-        self.network.load_state_dict(before)  # The warm-up passes moved the batch norms' statistics.
+        # Undo what the warm-up passes did to the gradients and the batch norms' statistics.
+        self.optimizer.zero_grad(set_to_none=not self.graphed)
+        self.network.load_state_dict(before)
 
 
 def build_optimizer(network: nn.Module, backbone: list[nn.Parameter], settings: TrainSettings) -> torch.optim.Optimizer:
@@ -118,10 +129,14 @@ def build_optimizer(network: nn.Module, backbone: list[nn.Parameter], settings: 
     ]
     if settings.optimizer == "sgd":
         nesterov = settings.nesterov and settings.momentum > 0
-        return torch.optim.SGD(groups, momentum=settings.momentum, nesterov=nesterov, fused=True)
+        sgd = torch.optim.SGD(groups, momentum=settings.momentum, nesterov=nesterov, fused=True)
+        # If the loss scaler skipped its first step, the fused kernel would go on from uninitialised memory.
+        for parameter in chain.from_iterable(members.values()):
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return sgd
     adam = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
     return adam(groups, betas=(settings.momentum, 0.999), fused=True)
 
 
 def _real_tensors(network: nn.Module) -> list[Tensor]:
-    return [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]
+    return [tensor for tensor in network.state_dict(keep_vars=True).values() if tensor.is_floating_point()]

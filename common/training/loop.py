@@ -14,7 +14,7 @@ from tqdm import tqdm
 from common.card import GENERATED_NOTE
 from common.checkpoint import Checkpoint, load_checkpoint
 from common.config import resolve
-from common.device import choose_device, tune_for_training
+from common.device import choose_device, tune_for_training, without_autotuning
 from common.display.report import Evaluation, publish
 from common.errors import UserError
 from common.settings import TrainSettings
@@ -140,7 +140,8 @@ class _Loop:
 
     def _validate(self) -> dict[str, float]:
         began = time.monotonic()
-        evaluation = self.task.validate(self.learner.averaged)
+        with without_autotuning():
+            evaluation = self.task.validate(self.learner.averaged)
         if all(evaluation.scores[self.task.monitor] >= score for score, _ in self._scored()):
             self.best = evaluation
             card = self.task.card.model_copy(update={"thresholds": evaluation.thresholds})

@@ -28,6 +28,10 @@ def checkpoint_to_resume(folder: Path, settings: TrainSettings) -> Checkpoint | 
             raise UserError(f"{folder} already holds a run. Continue it with --resume, or choose another --out.")
         return None
     if not (folder / "last.pt").exists():
+        if (folder / "results.csv").exists():
+            raise UserError(
+                f"{folder} has no last.pt to go on from. Start a new run with --weights {folder / 'best.pt'}."
+            )
         return None  # It was stopped in its first epoch.
     checkpoint = load_checkpoint(folder / "last.pt")
     if checkpoint.training is None:

@@ -25,6 +25,8 @@ class Task(Protocol):
     """The score that picks the best epoch."""
     fingerprint: str
     """Changes when the data does."""
+    fixed_shapes: bool
+    """Its batches never change shape and it never waits for the device, so a graph can hold all of a pass."""
     batches_per_epoch: int
     validation_batches: float
     """The validation split's size in training batches, from which a time limit estimates its cost."""

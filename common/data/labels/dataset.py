@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from common.card import Category, distinct_colour
-from common.data.imagery import open_raster
+from common.data.imagery import open_raster, side_cars
 from common.errors import UserError, some
 
 
@@ -25,6 +25,10 @@ class LabelledImage:
     """Positions in the data set's list of classes."""
     crowd: np.ndarray
     """COCO's crowds and VOC's difficult objects: finding or missing one does not count."""
+
+    @property
+    def identity(self) -> Path:
+        return self.path.resolve()
 
 
 @dataclass
@@ -68,6 +72,5 @@ def copy_image(source: Path, target: Path) -> None:
         raise UserError(f"{source} has the same name as another image of the data set. Rename one of them.")
     target.parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(source, target)
-    for suffix in (".tfw", ".jgw", ".pgw", ".wld", ".prj", f"{target.suffix}.aux.xml", f"{target.suffix}.msk"):
-        if source.with_suffix(suffix).exists():
-            shutil.copyfile(source.with_suffix(suffix), target.with_suffix(suffix))
+    for file in side_cars(source):
+        shutil.copyfile(file, target.with_name(target.stem + file.name.removeprefix(source.stem)))

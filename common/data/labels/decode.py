@@ -7,26 +7,28 @@ import numpy as np
 
 from common.boxes import areas, intersect
 from common.card import Category
-from common.data.imagery import Reading, Scene
+from common.data.imagery import Reading, Scene, with_companions
 from common.data.labels.dataset import BoxDataset, LabelledImage
 from common.data.store import Decoded, Store, content_key
 from common.errors import UserError, some
 
 
-def decode_images(images: Sequence[LabelledImage], reading: Reading) -> Store:
+def decode_images(images: Sequence[LabelledImage], reading: Reading, size: tuple[int, int] | None = None) -> Store:
+    """With a `size` (height, width), every image is resized to it."""
+
     def decode(image: LabelledImage) -> list[Decoded]:
         with Scene(image.path, reading) as scene:
-            return [Decoded(scene.read()[0], scene.pixel_size, scene.grey)]
+            width, height = scene.grid.width, scene.grid.height
+            if image.size != (width, height):
+                turned = " Photos are turned as their EXIF tag says; remove it if the labels ignore it."
+                raise UserError(
+                    f"{image.path} is {width}x{height}, but its labels are for {image.size[0]}x{image.size[1]}. "
+                    f"Use the image that was labelled.{turned if image.size == (height, width) else ''}"
+                )
+            return [Decoded(scene.read(shape=size)[0], scene.pixel_size, scene.grey)]
 
-    store = Store.build(content_key((image.path for image in images), reading), images, decode)
-    for image, (height, width, _) in zip(images, store.shapes.tolist(), strict=True):
-        if image.size != (width, height):
-            turned = " Photos are turned as their EXIF tag says; remove it if the labels ignore it."
-            raise UserError(
-                f"{image.path} is {width}x{height}, but its labels are for {image.size[0]}x{image.size[1]}. "
-                f"Use the image that was labelled.{turned if image.size == (height, width) else ''}"
-            )
-    return store
+    recipe = reading, size, [image.size for image in images]
+    return Store.build(content_key(with_companions(image.path for image in images), recipe), images, decode)
 
 
 def learnable(images: Sequence[LabelledImage]) -> list[LabelledImage]:

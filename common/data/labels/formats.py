@@ -4,7 +4,7 @@ from pathlib import Path
 
 from common.data.labels import coco, voc, yolo
 from common.data.labels.dataset import BoxDataset, copy_image
-from common.data.splits import split_named
+from common.data.splits import mark_like, split_named
 from common.errors import UserError
 from common.files import find_files, new_folder, subfolders
 
@@ -29,6 +29,7 @@ def convert(source: Path, destination: Path, to: str) -> BoxDataset:
     dataset = read_boxes(source)
     with new_folder(destination) as scratch:
         _FORMATS[to].write(dataset, scratch)
+        mark_like(dataset.root, scratch)
         # A challenge's test images have no labels, and belong to the set all the same.
         for folder in subfolders(dataset.root):
             if split_named(folder.name) == "test" and not dataset.splits.get("test"):

@@ -1,0 +1,3 @@
+# Adds ordinary CutMix.
+base: sar_1_mobilenetv2.yaml
+augment: {mix: cutmix}

@@ -1,0 +1,3 @@
+# Central CutMix in its place.
+base: sar_2_cutmix.yaml
+augment: {mix: central}

@@ -1,0 +1,1 @@
+"""YOLOv1, written from the paper (arXiv 1506.02640)."""

@@ -92,7 +92,7 @@ def draws_of_classes(labels: np.ndarray, class_count: int, config: TrainConfig) 
     """How many chips of each class an epoch holds."""
     counts = np.bincount(labels, minlength=class_count)
     if config.sampling == "balanced":
-        return np.where(counts > 0, min(-(-len(labels) // np.count_nonzero(counts)), config.class_limit), 0)
+        return np.where(counts > 0, min(-(-len(labels) // int(np.count_nonzero(counts))), config.class_limit), 0)
     return np.minimum(counts, config.class_limit) if config.sampling == "under" else counts
 
 

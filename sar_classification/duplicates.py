@@ -72,7 +72,8 @@ def hold_out_scenes(store: Store, labels: np.ndarray, origins: np.ndarray, fract
     held, rng = np.zeros(count, bool), np.random.default_rng(0)
     for label in np.unique(labels):
         names, sizes = np.unique(groups[labels == label], return_counts=True)
-        room, chosen = max(round(fraction * sizes.sum()), sizes.min()), []
+        room = max(round(fraction * sizes.sum()), sizes.min())
+        chosen: list[int] = []
         for index in rng.permutation(len(names)):
             if sizes[index] <= room and len(chosen) + 1 < len(names):
                 room -= sizes[index]

@@ -105,7 +105,8 @@ def load_data(config: TrainConfig) -> MaskData:
 
 def _found_classes(values: list[int], root: Path) -> dict[str, int | str]:
     # Beside 0, 1, 2... the value 255 means "unlabelled"; beside 64 and 128 it may well be a class.
-    if len(values) > 200 or (255 in values and any(64 <= value < 255 for value in values)):
+    spread_out = any(value >= max(64, len(values)) for value in values if value != 255)
+    if len(values) > 200 or (255 in values and spread_out):
         raise UserError(
             f"The masks of {root} hold the values {some(values, 12)}, and it is not clear which are classes. "
             'Name them under "classes" in a config, and list the rest under "ignore".'

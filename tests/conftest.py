@@ -59,5 +59,5 @@ def classifier(tmp_path_factory, private_cache):
 
 @pytest.fixture(scope="session")
 def yolov1(tmp_path_factory, private_cache):
-    flags = "--input-img-h", 128, "--input-img-w", 96, "--grid", 8, "--max-minutes", "none", "--validate-every", 12
-    return _train(tmp_path_factory, "yolov1", "--data", "generated:40", "--epochs", 12, "--batch-size", 4, *flags)
+    flags = "--input-img-h", 128, "--input-img-w", 96, "--grid", 8, "--max-minutes", "none", "--validate-every", 20
+    return _train(tmp_path_factory, "yolov1", "--data", "generated:40", "--epochs", 20, "--batch-size", 4, *flags)

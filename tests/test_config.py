@@ -109,14 +109,14 @@ def test_every_shipped_config_trains(config, tmp_path):
     }
     [row] = table(tmp_path / "run/results.csv")
     assert 0 < float(row["loss"]) < 1000 and float(row["images_per_second"]) > 0
-    assert len(metrics(tmp_path / "run")["per_class"]) == (5 if config.stem == "dubai" else 4 if "sar" in task else 2)
+    assert len(metrics(tmp_path / "run")["per_class"]) == (5 if "dubai" in config.stem else 4 if "sar" in task else 2)
     assert torch.load(tmp_path / "run/last.pt", weights_only=True)["card"]["task"] == task
     (tmp_path / "run/last.pt").unlink()  # Hundreds of megabytes each.
     (tmp_path / "run/best.pt").unlink()
 
 
 def mask_set(root, config):
-    dark, bright = ((0x84, 0x29, 0xF6), (0x3C, 0x10, 0x98)) if config == "dubai" else ((0, 0, 0), (255, 255, 255))
+    dark, bright = ((0x84, 0x29, 0xF6), (0x3C, 0x10, 0x98)) if "dubai" in config else ((0, 0, 0), (255, 255, 255))
     mask = np.full((64, 64, 3), dark, np.uint8)
     mask[20:40] = bright
     for name in ("train/{}/a.png", "train/{}/b.png", "val/{}/c.png"):

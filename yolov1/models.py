@@ -53,6 +53,19 @@ def _stack(channels: int, layers: Sequence[tuple[int, int, int] | None], normali
     return stack
 
 
+class Darknet(nn.Module):
+    def __init__(self, layers: Sequence[tuple[int, int, int] | None], normalise: bool) -> None:
+        super().__init__()
+        last_pool = max(index for index, layer in enumerate(layers) if layer is POOL)
+        self.channels = [next(layer for layer in reversed(part) if layer)[1] for part in (layers[:last_pool], layers)]
+        self.to_stride_16 = _stack(3, layers[:last_pool], normalise)
+        self.to_stride_32 = _stack(self.channels[0], layers[last_pool:], normalise)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        finer = self.to_stride_16(images)
+        return [finer, self.to_stride_32(finer)]
+
+
 class ConnectedHead(nn.Module):
     """The paper's: every cell sees the whole image, and the outputs are linear."""
 
@@ -70,25 +83,34 @@ class ConnectedHead(nn.Module):
             nn.Flatten(), nn.Linear(features, 4096), nn.LeakyReLU(_LEAK), nn.Dropout(dropout), last
         )
 
-    def forward(self, features: Tensor) -> Tensor:
-        cells: Tensor = self.connected(self.convolutions(features))
-        return cells.float().reshape(features.shape[0], self.grid, self.grid, -1)
+    def forward(self, levels: Sequence[Tensor]) -> Tensor:
+        cells: Tensor = self.connected(self.convolutions(levels[-1]))
+        return cells.float().reshape(cells.shape[0], self.grid, self.grid, -1)
 
 
 class ConvolutionalHead(nn.Module):
-    """The same weights for every cell, which needs far less data, and outputs kept within 0..1."""
+    """The same weights for every cell, which needs far less data, and outputs kept within 0..1.
 
-    def __init__(self, channels: int, size: tuple[int, int], grid: int, outputs: int) -> None:
+    It reads the features of stride 16 too: those of stride 32 cannot place an object within a small cell.
+    """
+
+    def __init__(self, channels: Sequence[int], grid: int, boxes_per_cell: int, outputs: int) -> None:
         super().__init__()
-        self.grid, self.fits = grid, size == (32 * grid, 32 * grid)
-        self.before = _stack(channels, [(1, 256, 1), (3, 256, 1)], normalise=True)
-        self.after = _stack(256, [(3, 256, 1)], normalise=True).append(nn.Conv2d(256, outputs, 1))
+        self.grid = grid
+        self.entries = nn.ModuleList(_stack(width, [(1, 128, 1)], normalise=True) for width in channels)
+        last = nn.Conv2d(256, outputs, 1)
+        # Boxes start a cell wide and unsure, or the first steps would go to silencing the empty cells.
+        size = -math.log(math.sqrt(max(grid, 2)) - 1)
+        last.bias = nn.Parameter(
+            torch.tensor([0, 0, size, size, -3] * boxes_per_cell + [0.0] * (outputs - 5 * boxes_per_cell))
+        )
+        nn.init.normal_(last.weight, std=0.01)
+        self.layers = _stack(256, [(3, 256, 1)] * 2, normalise=True).append(last)
 
-    def forward(self, features: Tensor) -> Tensor:
-        features = self.before(features)
-        if not self.fits:
-            features = functional.interpolate(features, (self.grid, self.grid), mode="bilinear")
-        cells: Tensor = self.after(features)
+    def forward(self, levels: Sequence[Tensor]) -> Tensor:
+        entered = (entry(level) for entry, level in zip(self.entries, levels, strict=True))
+        on_grid = [functional.interpolate(level, (self.grid, self.grid), mode="bilinear") for level in entered]
+        cells: Tensor = self.layers(torch.cat(on_grid, 1))
         return cells.float().sigmoid().permute(0, 2, 3, 1)
 
 
@@ -104,16 +126,17 @@ class YoloV1(nn.Module):
         batch_norm = card.model != "darknet24"  # The paper's network has none.
         self.backbone: nn.Module
         if card.model.startswith("darknet"):
-            self.backbone, channels = _stack(3, _DARKNET19 if batch_norm else _DARKNET24, batch_norm), 1024
+            darknet = Darknet(_DARKNET19 if batch_norm else _DARKNET24, batch_norm)
+            self.backbone, channels = darknet, darknet.channels
         else:
-            resnet = create_timm(f"{card.model}.a1_in1k", pretrained, num_classes=0, global_pool="")
-            self.backbone, channels = resnet, resnet.num_features
+            resnet = create_timm(f"{card.model}.a1_in1k", pretrained, features_only=True, out_indices=(3, 4))
+            self.backbone, channels = resnet, resnet.feature_info.channels()
         outputs = 5 * self.boxes_per_cell + len(card.classes)
         self.head: nn.Module
         if shape["head"] == "connected":
-            self.head = ConnectedHead(channels, self.size, grid, outputs, float(shape["dropout"]), batch_norm)
+            self.head = ConnectedHead(channels[-1], self.size, grid, outputs, float(shape["dropout"]), batch_norm)
         else:
-            self.head = ConvolutionalHead(channels, self.size, grid, outputs)
+            self.head = ConvolutionalHead(channels, grid, self.boxes_per_cell, outputs)
 
     def forward(self, images: Tensor) -> Tensor:
         cells: Tensor = self.head(self.backbone(self.normalise(images)))

@@ -49,7 +49,7 @@ class _Painter:
 
     def ground(self) -> None:
         dryness = (0.5 + 0.35 * self._field(90)).clip(0, 1)[..., None]
-        colours = np.float32([104, 134, 76]) + np.float32([62, 22, 36]) * dryness + 4 * self._field(6)[..., None]
+        colours = (104, 134, 76) + (62, 22, 36) * dryness + 4 * self._field(6)[..., None]
         relief = self._field(130) + 0.12 * self._field(20)
         woods, water = relief > 0.75, relief < -1.1
         colours[woods] = (46, 82, 48) + 11 * self._field(4)[woods][:, None]

@@ -48,7 +48,7 @@ def class_curves(x: np.ndarray, curves: np.ndarray, classes: Sequence[Category],
     lines += axes.plot(x, curves.mean(0), color="black", linewidth=2.5)
     axes.set(xlabel=labels[0], ylabel=labels[1], xlim=(0, 1), ylim=(0, 1.02))
     if len(classes) <= 22:
-        figure.legend(lines, [*(item.name[:24] for item in classes), "mean"], loc="outside right", frameon=False)
+        figure.legend(lines, [*(item.name[:24] for item in classes), "mean"], loc="outside right upper", frameon=False)
     return _picture(figure)
 
 

@@ -92,7 +92,7 @@ class Predictor(Generic[R]):
         workers = min(backend.workers for backend in self.backends)
         opened: set[Scene] = set()
         with ExitStack() as stack:
-            stack.callback(lambda: [scene.close() for scene in opened])
+            stack.callback(_close_all, opened)
             tiles = self._read(sources, thumbnails, opened)
             batches = stack.enter_context(closing(prefetch(self._batches(tiles), ahead=1)))
             finished = stack.enter_context(closing(ordered_map(self._run, batches, workers)))
@@ -152,6 +152,11 @@ class Predictor(Generic[R]):
         filled = [tile.pixels for tile in batch if tile.pixels is not None]
         results = self._infer(np.stack(filled)) if filled else [None] * len(batch)
         return list(zip(batch, results, strict=True))
+
+
+def _close_all(scenes: Iterable[Scene]) -> None:
+    for scene in scenes:
+        scene.close()
 
 
 def open_scene(source: Path | np.ndarray, card: ModelCard, options: ModelOptions) -> Scene:

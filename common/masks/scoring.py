@@ -59,7 +59,7 @@ def score_masks(
             # Slivers at an image's edge would fill both lists.
             if counted.sum() > min(_EXAMPLE_SIDE**2, truth.size) / 8:
                 example = _Example(
-                    own.miou, np.count_nonzero(own.support) > 1, index, rect, predicted[rect.slices].copy()
+                    own.miou, int(np.count_nonzero(own.support)) > 1, index, rect, predicted[rect.slices].copy()
                 )
                 best = sorted([*best, example], key=lambda item: (not item.mixed, -item.miou))[:_EXAMPLES]
                 worst = sorted([*worst, example], key=lambda item: item.miou)[:_EXAMPLES]

@@ -48,5 +48,5 @@ def add_voc_scores(evaluation: Evaluation, truths: Sequence[LabelledImage], foun
     results = [voc_precision(truths, found, label) for label in range(len(evaluation.per_class))]
     for row, result in zip(evaluation.per_class.values(), results, strict=True):
         row |= {"voc07_ap": result and result.eleven_point, "voc12_ap": result and result.area}
-    eleven_point, area = np.mean([result for result in results if result] or [(0, 0)], 0).tolist()
+    eleven_point, area = np.mean([result for result in results if result] or [VocPrecision(0, 0)], 0).tolist()
     evaluation.scores |= {"voc07_map": eleven_point, "voc12_map": area}

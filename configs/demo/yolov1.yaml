@@ -9,6 +9,6 @@ batch_size: 8
 epochs: 16
 max_minutes: 3
 validate_every: 4
-lr: 2.0e-3
+lr: 1.0e-3
 clip_norm: 50
 augment: {scale: 0.1, shift: 0.1, turns: true}

@@ -153,7 +153,8 @@ def write_labels(dataset: BoxDataset, folder: Path) -> None:
     table = [{"id": item.id, "name": item.name, "supercategory": "none"} for item in dataset.parents]
     table += [{"id": item.id, "name": item.name, "supercategory": parent} for item in dataset.classes]
     for split, images in dataset.splits.items():
-        entries, annotations = [], []
+        entries = []
+        annotations: list[dict[str, Any]] = []
         ids = [image.id for image in images]
         for id, image in zip(ids if len(set(ids)) == len(ids) else range(len(ids)), images, strict=True):
             entries.append({"id": id, "file_name": image.name, "width": image.size[0], "height": image.size[1]})

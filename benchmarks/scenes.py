@@ -35,6 +35,8 @@ class Benchmark(Settings):
     quality_side: int = 3000
     """The side of the scene on which tiling is compared with one untiled pass."""
     repeats: int = 3
+    flags: list[str] = []
+    """More for our predict.py, as in tile-size=512."""
     sahi: list[str] = ["512,0.2,GREEDYNMM", "1024,0.1,GREEDYNMM", "1024,0.1,NMS"]
     """SAHI's settings to try: slice size, overlap and merging method."""
     device: str = "auto"
@@ -66,6 +68,7 @@ class _Bench:
 
     def ours(self, scene: Path, result: str, *flags: object) -> tuple[object, ...]:
         options = "--checkpoint", self.settings.checkpoint, "--device", self.device, "--no-resample"
+        flags = *(f"--{flag}" for flag in self.settings.flags), *flags
         return "-m", f"{self.card.task}.predict", *options, "--input", scene, "--out", self.out / result, *flags
 
     def export(self, format: str, name: str) -> Path:

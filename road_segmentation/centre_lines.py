@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import shapely
 from rasterio.io import DatasetReader
+from scipy import ndimage
 from skimage.morphology import skeletonize
 
 from common.geo import Grid
@@ -15,6 +16,7 @@ from common.tiling import Rect, blocks
 _BLOCK = 2048
 # Thinning looks no further than a road is wide, so blocks with this margin agree along their borders.
 _MARGIN = 192
+_WIDEST_CROSSING = 151
 _LARGEST_PINHOLE = 64
 _SMOOTHING = 1.5
 
@@ -41,14 +43,15 @@ def trace_centre_lines(roads: DatasetReader, confidence: DatasetReader) -> tuple
 
 
 def _trace_block(roads: DatasetReader, confidence: DatasetReader, rect: Rect) -> np.ndarray:
-    road = (_read_around(roads, rect) == 1).astype(np.uint8)
+    labels, missing = _read_around(roads, rect)
+    road = _continue_roads(labels == 1, missing)
     if not road.any():
         return np.empty(0, object)
     _, gaps, facts, _ = cv2.connectedComponentsWithStats(1 - road, connectivity=4)
     road[(facts[:, cv2.CC_STAT_AREA] <= _LARGEST_PINHOLE)[gaps]] = 1  # Each would become a loop.
     skeleton = skeletonize(road > 0)
     half_widths = cv2.distanceTransform(road, cv2.DIST_L2, 3).clip(max=_MARGIN).round()
-    percent = _read_around(confidence, rect)
+    percent = np.pad(*_read_around(confidence, rect), "edge")
     rows, columns = np.nonzero(skeleton[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN])
     rows, columns = rows + _MARGIN, columns + _MARGIN
     segments = []
@@ -63,11 +66,23 @@ def _trace_block(roads: DatasetReader, confidence: DatasetReader, rect: Rect) ->
     return _merge(np.asarray(shapely.linestrings(np.concatenate(segments))))
 
 
-def _read_around(raster: DatasetReader, rect: Rect) -> np.ndarray:
-    """Beyond the scene its edge is repeated, so that a road which leaves it keeps its line to the edge."""
+def _read_around(raster: DatasetReader, rect: Rect) -> tuple[np.ndarray, np.ndarray]:
+    """A block with what the scene has of its margin, and how much of the margin is missing on each side."""
     wanted = np.array([[rect.top - _MARGIN, rect.bottom + _MARGIN], [rect.left - _MARGIN, rect.right + _MARGIN]])
     present = wanted.clip(0, [[raster.height], [raster.width]])
-    return np.pad(raster.read(1, window=tuple(map(tuple, present.tolist()))), np.abs(wanted - present), "edge")
+    return raster.read(1, window=tuple(map(tuple, present.tolist()))), np.abs(wanted - present)
+
+
+def _continue_roads(road: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    """Pad a block so that a road which leaves the scene keeps its line to the edge.
+
+    A road that runs along the edge is not continued, since its line would move out of the scene.
+    """
+    for before, after in missing:
+        edges = road[[0, -1]]
+        crossing = edges & ~ndimage.binary_opening(edges, np.ones((1, _WIDEST_CROSSING)))
+        road = np.vstack([crossing[:1].repeat(before, 0), road, crossing[1:].repeat(after, 0)]).T
+    return np.ascontiguousarray(road, np.uint8)
 
 
 def _merge(lines: np.ndarray) -> np.ndarray:

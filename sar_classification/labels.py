@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from common.card import Category
-from common.data.labels.dataset import categories, refuse_missing_images
+from common.data.labels.dataset import categories, class_name, refuse_missing_images
 from common.data.splits import split_named
 from common.errors import UserError, some
 from common.files import find_files, is_clutter, read_text, subfolders
@@ -56,7 +56,7 @@ def _class_folders(folder: Path) -> list[Chip]:
     classes = subfolders(folder)
     if len(classes) == 1 and subfolders(classes[0]):  # One more level from unzipping.
         return _class_folders(classes[0])
-    chips = [Chip(path, named.name) for named in classes for path in find_files(named)]
+    chips = [Chip(path, class_name(named.name)) for named in classes for path in find_files(named)]
     # MAVOC's second track puts an optical chip beside each SAR one.
     return [chip for chip in chips if not chip.path.name.startswith("EO_")]
 
@@ -96,7 +96,7 @@ def _from_table(table: Path) -> dict[str, list[Chip]]:
         if path in seen:
             raise UserError(f"{table}, row {number} lists {cells[file]} again. Keep one row for each chip.")
         seen.add(path)
-        splits.setdefault(split, []).append(Chip(path, cells[label]))
+        splits.setdefault(split, []).append(Chip(path, class_name(cells[label])))
     refuse_missing_images(table, missing)
     return splits
 

@@ -64,8 +64,9 @@ def test_convert_leaves_a_full_folder_alone(tmp_path, refusal):
 
 def test_coco_as_people_save_it(tmp_path):
     def untidy(document):
+        document["categories"][1]["name"] = "cafe\u0301 "
         for image in document["images"]:
-            image["id"], image["file_name"] = str(image["id"]), f"C:\\Users\\photos\\{image['file_name']}"
+            image["id"], image["file_name"] = float(image["id"]), f"C:\\Users\\photos\\{image['file_name']}"
         for annotation in document["annotations"]:
             annotation.update({key: str(annotation[key]) for key in ("image_id", "category_id")})
 

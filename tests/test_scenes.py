@@ -259,6 +259,13 @@ def test_centre_lines_meet_at_junctions_and_have_true_lengths(predict, tmp_path,
     assert len(features(out, "classes")[0]) == 1 and pyogrio.read_info(out, "layer_styles")["features"] == 2
 
 
+def test_a_road_along_the_edge_has_a_centre_line(predict, tmp_path):
+    source = save_raster(tmp_path / "in.tif", paint_red(ground(300, 400), (0, 0, 400, 21)))
+    assert features(predict("road_segmentation", source, "map.gpkg"), "centre_lines")[1]["length_m"] == pytest.approx(
+        [200], abs=2
+    )
+
+
 def test_an_interrupted_run_leaves_nothing_and_keeps_the_earlier_result(predict, tmp_path, monkeypatch):
     source = save_raster(tmp_path / "in.tif", SCENE)
     earlier, call = predict("segmentation", source, "out/map.tif").read_bytes(), Oracle.__call__

@@ -10,6 +10,7 @@ import shapely
 
 from common.boxes import Detections, areas, centres, to_xywh
 from common.card import Category
+from common.data.labels.dataset import image_id
 from common.display.draw import draw_boxes, save_picture, with_legend
 from common.display.report import format_table
 from common.errors import UserError, some
@@ -119,7 +120,7 @@ def _image_ids(inputs: Sequence[Input], source: Path | None) -> dict[Path, int |
     document = read_json(source)
     try:
         entries = document["images"] if isinstance(document, dict) else document
-        by_path = {PureWindowsPath(entry["file_name"]).as_posix(): entry["id"] for entry in entries}
+        by_path = {PureWindowsPath(entry["file_name"]).as_posix(): image_id(entry["id"]) for entry in entries}
     except (KeyError, TypeError) as error:
         raise UserError(f'{source} must hold a list of "images", each with an "id" and a "file_name".') from error
     names = Counter(Path(name).name for name in by_path)

@@ -13,7 +13,9 @@ from common.data.labels.dataset import (
     BoxDataset,
     LabelledImage,
     categories,
+    class_name,
     copy_image,
+    image_id,
     image_size,
     refuse_bad_boxes,
     refuse_missing_images,
@@ -37,11 +39,11 @@ def read(root: Path) -> BoxDataset | None:
         for source, (_, document) in documents.items():  # noqa: B007
             boxed = {int(annotation["category_id"]) for annotation in document["annotations"]}
             for category in document["categories"]:
-                name, id = str(category["name"]), int(category["id"])
+                name, id = class_name(category["name"]), int(category["id"])
                 if name not in ids or (id in boxed and name not in used):
                     taken = {number for other, number in ids.items() if other != name}
                     ids[name] = max(taken) + 1 if id in taken else id
-                parents.update({category.get("supercategory")} - {name})
+                parents.update({class_name(category.get("supercategory"))} - {name})
                 used.update([name] if id in boxed else [])
         named = sorted((id, name) for name, id in ids.items())
         classes = categories(pair for pair in named if pair[1] not in parents - used)
@@ -87,23 +89,23 @@ def _find_documents(root: Path) -> dict[Path, tuple[str, Any]]:
 
 
 def _read_images(source: Path, document: Any, positions: dict[str, int], root: Path) -> list[LabelledImage]:
-    names = {int(category["id"]): str(category["name"]) for category in document["categories"]}
-    entries = {str(image["id"]): image for image in document["images"]}
+    names = {int(category["id"]): class_name(category["name"]) for category in document["categories"]}
+    entries = {image_id(image["id"]): image for image in document["images"]}
     if len(entries) != len(document["images"]):
         raise UserError(f"{source} gives one id to two images. Give each its own.")
-    grouped: dict[str, list[Any]] = {id: [] for id in entries}
+    grouped: dict[int | str, list[Any]] = {id: [] for id in entries}
     for annotation in document["annotations"]:
         for key, known in (
-            ("image_id", str(annotation["image_id"]) in entries),
+            ("image_id", image_id(annotation["image_id"]) in entries),
             ("category_id", int(annotation["category_id"]) in names),
         ):
             if not known:
                 raise UserError(
                     f"{source} has a box with {key} {annotation[key]}, which it does not list. Add or remove it."
                 )
-        grouped[str(annotation["image_id"])].append(annotation)
+        grouped[image_id(annotation["image_id"])].append(annotation)
     folders = _image_folders(source, root)
-    numbered = all(id.isdecimal() for id in entries)
+    numbered = all(isinstance(id, int) for id in entries)
     images, missing = [], []
     for number, (id, entry) in enumerate(entries.items()):
         name = PurePosixPath(str(entry["file_name"]).replace("\\", "/"))

@@ -1,6 +1,8 @@
 """Box labels, whatever format they came in."""
 
+import re
 import shutil
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -43,6 +45,16 @@ class BoxDataset:
 
 def categories(named: Iterable[tuple[int, str]]) -> list[Category]:
     return [Category(id=id, name=name, colour=distinct_colour(index)) for index, (id, name) in enumerate(named)]
+
+
+def class_name(value: object) -> str:
+    """macOS and Windows store an accented letter differently, and it must be one class on both."""
+    return unicodedata.normalize("NFC", str(value).strip())
+
+
+def image_id(value: object) -> int | str:
+    """7, 7.0 and "7" are one id; one that is no number stays text."""
+    return int(match[1]) if (match := re.fullmatch(r"(\d+)(\.0*)?", str(value))) else str(value)
 
 
 def image_size(path: Path) -> tuple[int, int]:

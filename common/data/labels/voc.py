@@ -10,6 +10,7 @@ from common.data.labels.dataset import (
     BoxDataset,
     LabelledImage,
     categories,
+    class_name,
     copy_image,
     image_size,
     refuse_bad_boxes,
@@ -81,7 +82,7 @@ def _read_image(source: Path, path: Path, name: str, id: int, names: dict[str, i
         ) from error
     boxes = np.array(corners).reshape(-1, 4) - _ORIGIN
     refuse_bad_boxes(source, boxes)
-    named = [item.findtext("name", "").strip() for item in objects]
+    named = [class_name(item.findtext("name", "")) for item in objects]
     if "" in named:
         raise UserError(f"{source} has an object without a <name>. Give it its class.")
     labels = np.array([names.setdefault(text, len(names)) for text in named], np.int64)

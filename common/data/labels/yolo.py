@@ -12,6 +12,7 @@ from common.data.labels.dataset import (
     BoxDataset,
     LabelledImage,
     categories,
+    class_name,
     copy_image,
     image_size,
     refuse_bad_boxes,
@@ -70,7 +71,7 @@ def _from_yaml(root: Path) -> tuple[Path, list[str], dict[str, list[Path]]] | No
         if sources.get("val") == sources.get("train"):
             sources.pop("val", None)  # Scoring the training images would flatter; a split is held out instead.
         present = {split: paths for split, paths in sources.items() if all(path.exists() for path in paths)}
-        return source.parent, list(map(str, names)), present
+        return source.parent, list(map(class_name, names)), present
     return None
 
 
@@ -88,7 +89,11 @@ def _from_names(root: Path) -> tuple[Path, list[str], dict[str, list[Path]]] | N
         return None
     base = root / "images" if (root / "images").is_dir() else root
     sources = {split: [folder] for folder in subfolders(base) if (split := split_named(folder.name))}
-    return root, [line.strip() for line in read_text(source).splitlines() if line.strip()], sources or {"train": [base]}
+    return (
+        root,
+        [class_name(line) for line in read_text(source).splitlines() if line.strip()],
+        sources or {"train": [base]},
+    )
 
 
 def _read_split(sources: list[Path], class_count: int, original: dict[str, Any]) -> list[LabelledImage]:

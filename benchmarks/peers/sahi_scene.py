@@ -32,7 +32,7 @@ def main(weights: str, scene: str, out: str, device: str, confidence: str, side:
         postprocess_match_metric="IOU" if merge == "NMS" else "IOS",
         verbose=0,
     )
-    Path(out).write_text(json.dumps(result.to_coco_predictions(image_id=0)))
+    Path(out).write_text(json.dumps(result.to_coco_predictions(image_id=0), default=float))
 
 
 if __name__ == "__main__":

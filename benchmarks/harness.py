@@ -1,6 +1,5 @@
 """What the benchmarks share: running a command, and saying what it ran on."""
 
-import os
 import platform
 import re
 import statistics
@@ -13,6 +12,13 @@ from typing import NamedTuple
 
 from common.device import choose_device, choose_precision, cpu_cores, has_native_bf16
 
+# A child's peak memory starts at its parent's, so a small process stands in between.
+_MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
 
 class Cost(NamedTuple):
     seconds: float
@@ -23,11 +29,11 @@ def run(*words: object, log: Path) -> Cost:
     """Run Python with these arguments in a process of its own, so that no library's settings leak to its peer."""
     began = time.monotonic()
     with log.open("a") as file:
-        process = subprocess.Popen([sys.executable, *map(str, words)], stdout=file, stderr=subprocess.STDOUT)
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
+        command = [sys.executable, "-c", _MEASURE, sys.executable, *map(str, words)]
+        result = subprocess.run(command, stdout=subprocess.PIPE, stderr=file, check=False)
+    if result.returncode:
         raise SystemExit(f"{' '.join(map(str, words))} failed; see {log}")
-    return Cost(time.monotonic() - began, usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10))
+    return Cost(time.monotonic() - began, int(result.stdout) / (1 << 20 if sys.platform == "darwin" else 1 << 10))
 
 
 def spread(values: Sequence[float]) -> str:

@@ -1,5 +1,6 @@
 """Whole scenes, file to file, beside SAHI or the land-cover reference's method."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import cycle
@@ -20,8 +21,10 @@ from common.data.splits import find_data
 from common.device import choose_device
 from common.errors import command
 from common.files import read_json
+from common.inference.loading import StoredModel
 from common.masks.samples import find_samples
 from common.scoring.coco import CocoScores
+from common.settings import ModelOptions
 from common.tiling import blocks, round_up
 
 
@@ -77,6 +80,8 @@ class _Bench:
         return self.out / name
 
     def time(self, commands: dict[str, tuple[object, ...]]) -> None:
+        """Our one conversion of the model comes first, as the peers' exports have."""
+        StoredModel(self.settings.checkpoint, ModelOptions(device=self.device)).backend(math.inf)
         print("| Command | Megapixels a second, median (range) | Peak memory, MiB |\n|---|---|---|")
         for name, words in commands.items():
             costs = [run(*words, log=self.log) for _ in range(self.settings.repeats)]

@@ -49,7 +49,7 @@ def parse(schema: type[S], argv: Sequence[str] | None, default: str | None = Non
 
 def resolve(schema: type[S], config: Path | None, flags: dict[str, Any]) -> S:
     try:
-        return schema.model_validate(_merge(read_config(config) if config else {}, flags))
+        return schema.model_validate(merge(read_config(config) if config else {}, flags))
     except ValidationError as failure:
         error = failure.errors()[0]
         key = ".".join(str(part) for part in error["loc"])
@@ -80,7 +80,7 @@ def read_config(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
     base = values.pop("base", None)
     if base is None:
         return values
-    return _merge(read_config(find_config(str(base), path.parent), (*children, path.resolve())), values)
+    return merge(read_config(find_config(str(base), path.parent), (*children, path.resolve())), values)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -165,7 +165,7 @@ def _holds(flags: dict[str, Any], location: Sequence[str | int]) -> bool:
     return bool(location) and location[0] in flags
 
 
-def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+def merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """Only the `augment` group merges key by key: a list of classes or losses replaces the one below it."""
     merged = base | changes
     if isinstance(base.get("augment"), dict) and isinstance(changes.get("augment"), dict):

@@ -19,7 +19,7 @@ from common.training import loop
 from common.training.learner import Learner, build_optimizer
 from common.training.loop import fit
 from common.training.schedule import count_plateaus, rate_factor
-from tests.helpers import coco_set, metrics, overflight, small_input, table
+from tests.helpers import BRIEF, coco_set, metrics, overflight, small_input, table
 
 CPU = torch.device("cpu")
 
@@ -181,6 +181,14 @@ def test_the_average_survives_a_change_of_memory_format():
     learner.backward({"x": torch.ones(2, 1, 1, 1)}, 1)
     learner.step(1)
     assert learner.averaged.weight == task.network.weight
+
+
+@pytest.mark.parametrize("task", get_args(TaskName))
+def test_every_task_takes_a_step_in_bf16(tmp_path, task):
+    data = coco_set(tmp_path / "data") if task in ("detection", "yolov1") else "generated:2"
+    flags = "--data", data, "--precision", "bf16", "--out", tmp_path / "run", *BRIEF, *small_input(task)
+    overflight(task, "train", "--config", f"configs/demo/{task}.yaml", *flags)
+    assert 0 < float(table(tmp_path / "run/results.csv")[0]["loss"]) < 100
 
 
 @pytest.mark.parametrize("task", get_args(TaskName))

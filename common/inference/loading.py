@@ -75,8 +75,10 @@ class StoredModel:
         folder.touch()
         if runtime == "onnxruntime":
             return OnnxBackend(folder / "model.onnx", self._device)
+        # A mask network's activations take hundreds of megabytes a tile, and one tile keeps the cores busy.
+        side_by_side = self.card.mask_coding is None and pixels > 2 * self.card.tile_size**2
         model = module.Core().read_model(folder / "model.xml")
-        return OpenVinoBackend(model, self._options.precision, streams=pixels > 2 * self.card.tile_size**2)
+        return OpenVinoBackend(model, self._options.precision, streams=side_by_side)
 
     def _cache(self, runtime: str) -> Path:
         versions = metadata.version("overflight"), require(runtime, "export").__version__
@@ -87,7 +89,7 @@ class StoredModel:
         suffix, precision = self.path.suffix.lower(), self._options.precision
         if suffix == ".xml":
             model = require("openvino", "export").Core().read_model(self.path)
-            return OpenVinoBackend(model, precision), model.get_rt_info(CARD_KEY).astype(str)
+            return OpenVinoBackend(model, precision, streams=False), model.get_rt_info(CARD_KEY).astype(str)
         if suffix == ".onnx":
             backend = OnnxBackend(self.path, self._device)
             return backend, backend.session.get_modelmeta().custom_metadata_map.get(CARD_KEY)

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from common.card import GENERATED_NOTE
 from common.checkpoint import Checkpoint, load_checkpoint
-from common.config import resolve
+from common.config import merge, resolve
 from common.device import choose_device, tune_for_training, without_autotuning
 from common.display.report import Evaluation, publish
 from common.errors import UserError
@@ -33,9 +33,8 @@ def fit(make_task: Callable[[S, torch.device], Task], settings: S, started: floa
     folder = settings.out
     assert folder is not None
     device = choose_device(settings.device)
-    settings = resolve(
-        type(settings), None, settings.model_dump() | {"on_cpu": {}} | (settings.on_cpu if device.type == "cpu" else {})
-    )
+    for_device = settings.on_cpu if device.type == "cpu" else {}
+    settings = resolve(type(settings), None, merge(settings.model_dump(), for_device) | {"on_cpu": {}})
     resumed = checkpoint_to_resume(folder, settings)
     tune_for_training(device)
     torch.manual_seed(settings.seed)

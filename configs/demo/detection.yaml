@@ -4,7 +4,7 @@ model: yolo11n
 weights: none
 crop_size: 128
 epochs: 16
-max_minutes: 2.5
+max_minutes: 2
 validate_every: 4
 batch_size: 16
 lr: 4.0e-3

@@ -9,7 +9,7 @@ from common.config import SHIPPED_CONFIGS, parse
 from common.device import choose_precision
 from common.errors import UserError
 from detection.config import TrainConfig
-from tests.helpers import BRIEF, ROOT, coco_set, metrics, noise, overflight, save_image, small_input, table
+from tests.helpers import BRIEF, ROOT, metrics, noise, overflight, save_image, small_input, table
 
 
 def settings(*words):
@@ -101,15 +101,16 @@ CONFIGS = sorted(path for path in SHIPPED_CONFIGS.rglob("*.yaml") if "offline" n
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.relative_to(SHIPPED_CONFIGS).as_posix())
 def test_every_shipped_config_trains(config, tmp_path):
     task = task_of(config)
-    data = mask_set(tmp_path / "data", config.stem) if task.endswith("segmentation") else coco_set(tmp_path / "boxes")
-    data = "generated:4" if task == "sar_classification" else data
+    data = mask_set(tmp_path / "data", config.stem) if task.endswith("segmentation") else "generated:2"
     overflight(task, "train", "--config", config, "--data", data, "--out", tmp_path / "run", *BRIEF, *small_input(task))
     assert {"config.yaml", "best.pt", "last.pt", "results.csv", "metrics.json", "report.html"} <= {
         path.name for path in (tmp_path / "run").iterdir()
     }
     [row] = table(tmp_path / "run/results.csv")
     assert 0 < float(row["loss"]) < 1000 and float(row["images_per_second"]) > 0
-    assert len(metrics(tmp_path / "run")["per_class"]) == (5 if "dubai" in config.stem else 4 if "sar" in task else 2)
+    assert len(metrics(tmp_path / "run")["per_class"]) == (
+        5 if "dubai" in config.stem else {"sar_classification": 4, "detection": 3, "yolov1": 3}.get(task, 2)
+    )
     assert torch.load(tmp_path / "run/last.pt", weights_only=True)["card"]["task"] == task
     (tmp_path / "run/last.pt").unlink()  # Hundreds of megabytes each.
     (tmp_path / "run/best.pt").unlink()

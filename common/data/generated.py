@@ -18,7 +18,7 @@ from common.tiling import blocks
 
 PIXEL_SIZE = 0.3
 _CHIP = 256
-_BLOCK = 1024
+_BLOCK = 2048
 
 
 def generated_set(task: str, count: int) -> Path:

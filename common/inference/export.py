@@ -17,6 +17,7 @@ from common.data.painter import paint
 from common.errors import UserError, first_line, require
 from common.files import atomic
 from common.inference.backends import OnnxBackend, OpenVinoBackend, TorchBackend
+from common.inference.boxes import score_floors
 from common.settings import NMS_IOU, ExportSettings
 
 _ONNX_SIDE = 512
@@ -168,5 +169,9 @@ def _deepness_facts(card: ModelCard, side: int | None) -> dict[str, object]:
     if card.pixel_size:
         facts["resolution"] = round(100 * float(np.mean(card.pixel_size)) / card.zoom, 2)
     if detects:
-        facts |= {"det_type": "YOLO_Ultralytics", "det_conf": min(card.thresholds or [0.25]), "det_iou_thresh": NMS_IOU}
+        facts |= {
+            "det_type": "YOLO_Ultralytics",
+            "det_conf": float(score_floors(card, None).min()),
+            "det_iou_thresh": NMS_IOU,
+        }
     return facts

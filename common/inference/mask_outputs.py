@@ -29,7 +29,7 @@ from common.masks.settings import PredictMasksSettings
 MoreLayers = Callable[[VectorFile, Grid, DatasetReader, DatasetReader], None]
 
 
-def predict_masks(settings: PredictMasksSettings, task: str, more_layers: MoreLayers | None = None) -> list[Input]:
+def predict_masks(settings: PredictMasksSettings, task: str, more_layers: MoreLayers | None = None) -> None:
     models = open_models(settings.checkpoint, settings, task)
     card = models[0].card
     plan = survey(
@@ -62,14 +62,13 @@ def predict_masks(settings: PredictMasksSettings, task: str, more_layers: MoreLa
                 save_picture(item.overlay, with_legend(picture, card.classes))
     if plan.to_folder or settings.areas:
         rows = [
-            [item.name.as_posix(), category.id, name, *("" if value is None else value for value in row.values())]
+            [item.name.as_posix(), category.id, name, *row.values()]
             for item, total in zip(plan.inputs, totals, strict=True)
             for category, (name, row) in zip(card.classes, area_table(total, card.names).items(), strict=True)
         ]
         write_csv(plan.summary("areas"), ["image", "class_id", "class_name", "pixels", "share", "area_m2"], rows)
     print(format_table(area_table(np.sum(totals, 0), card.names)))
     print(f"Wrote {len(plan.inputs):,} map(s) to {settings.out}")
-    return plan.inputs
 
 
 def area_table(totals: np.ndarray, names: Sequence[str]) -> Table:

@@ -1,13 +1,14 @@
-# An ImageNet ResNet18 with a stem of stride 1. MSTAR's shadows all fall one way, so chips are not flipped or turned.
+# An ImageNet-22k ConvNeXt-T, which learns a class from a dozen chips far better than a ResNet does.
+# MSTAR's shadows all fall upwards. Mirroring keeps that, and shows a vehicle from a new angle; turning does not.
 data: data/mstar
-model: resnet18.a1_in1k
-stem_stride: 1
+model: convnext_tiny.fb_in22k_ft_in1k
+stem_stride: 4
 chip_size: 64
-crop_size: 56
+crop_size: 64
 sampling: balanced
-epochs: 100
+epochs: 60
 batch_size: 32
-lr: 2.0e-3
+lr: 3.0e-4
 weight_decay: 0.05
 label_smoothing: 0.1
-augment: {tilt: 12, scale: 0.05, gain: 0.25, speckle: 0.2, mix: central}
+augment: {flips: true, shift: 2, tilt: 12, scale: 0.05, gain: 0.25, speckle: 0.2, mix: central}

@@ -49,7 +49,8 @@ def _move(images: Tensor, settings: ChipAugment, crop: int) -> Tensor:
     angle = angle + _signed((count,), images) * math.radians(settings.tilt)
     zoom = (1 + settings.scale * _signed((count,), images)) * crop / side
     mirror = 1 - 2 * (torch.rand(count, device=device) < 0.5 * settings.flips).float()
-    x, y = (2 * torch.randint(side - crop + 1, (2, count), device=device) - (side - crop)) / side
+    room = side - crop + 2 * settings.shift
+    x, y = (2 * torch.randint(room + 1, (2, count), device=device) - room) / side
     cos, sin = angle.cos() * zoom, angle.sin() * zoom
     views = torch.stack([cos * mirror, -sin, x, sin * mirror, cos, y], 1).view(count, 2, 3)
     grid = functional.affine_grid(views, [count, 1, crop, crop], align_corners=False)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from common.config import Settings
 from common.settings import BelowOne, Fraction, ModelSettings, OfflineSettings, TrainSettings
@@ -14,6 +14,8 @@ class ChipAugment(Settings):
     """Mirror half of the chips. Shadows fall away from the radar, so this is not valid for every geometry."""
     turns: bool = False
     """Turn by a random multiple of 90 degrees, with the same caution."""
+    shift: NonNegativeInt = 0
+    """Move by up to this many pixels more than the crop has room for, mirroring the chip at its edge."""
     tilt: Annotated[float, Field(ge=0, le=180)] = 0.0
     """Turn by up to this many degrees."""
     scale: Annotated[float, Field(ge=0, le=0.5)] = 0.0

@@ -74,7 +74,9 @@ class ChipTask:
         return augment_chips(batch["chips"], self._one_hot[batch["labels"]], self._config.augment, self._crop)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return functional.cross_entropy(outputs + self._offsets, targets, label_smoothing=self._config.label_smoothing)
+        # Smoothing evenly would ask more of the rare classes than their offsets allow, and so favour them everywhere.
+        smoothed = targets.lerp(self._offsets.softmax(0), self._config.label_smoothing)
+        return functional.cross_entropy(outputs + self._offsets, smoothed)
 
     def validate(self, network: nn.Module) -> Evaluation:
         return score_chips(ChipPredictor(self.card, [TorchBackend(network, self._device)], ModelOptions()), self._val)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from common.settings import BelowOne, ColourSettings, OfflineSettings, Side, TrainSettings
 
@@ -41,6 +41,10 @@ class TrainConfig(TrainSettings):
     """After the first fully connected layer."""
     coordinate_weight: NonNegativeFloat = 5.0
     no_object_weight: NonNegativeFloat = 0.5
+    cross_entropy: bool = False
+    """Learn the convolutional head's confidences and classes by cross-entropy, not by the paper's squares."""
+    freeze_to_stride: NonNegativeInt = 0
+    """Keep a pretrained ResNet's layers up to this stride as they are, which saves their backward pass."""
     augment: YoloAugment = YoloAugment()
 
     @model_validator(mode="after")

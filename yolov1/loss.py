@@ -23,9 +23,19 @@ def encode(boxes: np.ndarray, labels: np.ndarray, grid: int) -> np.ndarray:
 
 
 def yolo_loss(
-    cells: Tensor, targets: Tensor, boxes_per_cell: int, coordinate_weight: float = 5, no_object_weight: float = 0.5
+    cells: Tensor,
+    targets: Tensor,
+    boxes_per_cell: int,
+    coordinate_weight: float = 5,
+    no_object_weight: float = 0.5,
+    cross_entropy: bool = False,
 ) -> Tensor:
-    """The mean over images of the sum over cells."""
+    """The mean over images of the sum over cells.
+
+    Behind a sigmoid, the squared error of a confidence near 0 has no gradient, and rare objects stay there for good.
+    `cross_entropy` replaces it for confidences and classes.
+    """
+    error = _cross_entropy if cross_entropy else _squared
     boxes, classes = split_cells(cells, boxes_per_cell)
     has_object, truth, label = targets[..., :1], targets[..., None, 1:5], targets[..., 5:]
 
@@ -36,10 +46,19 @@ def yolo_loss(
     one_hot = (label == torch.arange(classes.shape[-1], device=cells.device)).float()
 
     coordinates = (responsible * (boxes[..., :4] - truth).square().sum(-1)).sum()
-    objects = (responsible * (boxes[..., 4] - overlaps).square()).sum()
-    no_objects = ((1 - responsible) * boxes[..., 4].square()).sum()
-    classification = (has_object * (classes - one_hot).square()).sum()
+    confidences = error(boxes[..., 4], responsible * overlaps)
+    objects, no_objects = (responsible * confidences).sum(), ((1 - responsible) * confidences).sum()
+    classification = (has_object * error(classes, one_hot)).sum()
     return (coordinate_weight * coordinates + objects + no_object_weight * no_objects + classification) / len(cells)
+
+
+def _squared(output: Tensor, target: Tensor) -> Tensor:
+    return (output - target).square()
+
+
+def _cross_entropy(output: Tensor, target: Tensor) -> Tensor:
+    # torch's own stops the device at a NaN, which the loss scaler must get to see.
+    return -target * (output + 1e-12).log() - (1 - target) * (1 - output + 1e-7).log()
 
 
 def _overlaps(first: Tensor, second: Tensor, grid: int) -> Tensor:

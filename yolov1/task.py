@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from common.backbones import early_parameters
 from common.card import ModelCard
 from common.checkpoint import initial_network
 from common.data.splits import is_generated
@@ -43,7 +44,7 @@ class YoloTask:
         self._config, self._device = config.model_copy(update=self.card.architecture), device
         self.network: nn.Module = network
         self.backbone = [] if self.card.model.startswith("darknet") else list(network.backbone.parameters())
-        self.frozen: list[nn.Parameter] = []
+        self.frozen = early_parameters(network.backbone, config.freeze_to_stride) if self.backbone else []
         data.store.keep_on(device)
         self._batches = GridBatches(data, self._config)
         self.batches_per_epoch = self._batches.count
@@ -64,7 +65,10 @@ class YoloTask:
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         config = self._config
-        return yolo_loss(outputs, targets, config.boxes_per_cell, config.coordinate_weight, config.no_object_weight)
+        weights = config.coordinate_weight, config.no_object_weight
+        # The connected head's outputs are not probabilities.
+        cross_entropy = config.cross_entropy and config.head == "convolutional"
+        return yolo_loss(outputs, targets, config.boxes_per_cell, *weights, cross_entropy)
 
     def validate(self, network: nn.Module) -> Evaluation:
         evaluation, found = self._data.validate(self.card, network, self._device)

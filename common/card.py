@@ -48,6 +48,8 @@ class ModelCard(BaseModel):
     classes: list[Category]
     bands: tuple[int, int, int] | Literal["rgb", "grey"] = "rgb"
     """Band numbers, or what the bands must mean."""
+    channels: int = 3
+    """The bands that the network takes. Fewer than three are repeated."""
     stretch: tuple[float, float] | None = None
     pixel_size: tuple[PositiveFloat, PositiveFloat] | None = None
     """The finest and the coarsest training pixels, in metres."""

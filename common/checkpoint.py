@@ -94,7 +94,7 @@ def load_matching(network: nn.Module, weights: dict[str, Tensor], source: Path) 
     """Start from another model's weights, except the layers that the number of classes changes."""
     own = network.state_dict()
     matching = {name: value for name, value in weights.items() if name in own and own[name].shape == value.shape}
-    if len(matching) < 0.7 * len(own):
+    if len(matching) < 0.6 * min(len(own), len(weights)):
         raise UserError(f"{source} does not fit this network. Set --model to the one that it was trained as.")
     network.load_state_dict(matching, strict=False)
 

@@ -14,7 +14,7 @@ from common.config import Settings, parse
 from common.errors import UserError, command, suggestion
 from common.settings import DemoSettings, ExportSettings
 
-_SCRIPTS = ("train", "evaluate", "predict", "augment", "setup", "generate_submission", "run_pipeline")
+_SCRIPTS = ("train", "evaluate", "predict", "augment", "inpaint", "setup", "generate_submission", "run_pipeline")
 
 
 class ConvertSettings(Settings):
@@ -37,6 +37,25 @@ class GenerateSettings(Settings):
     width: PositiveInt = 1024
     height: PositiveInt = 1024
     seed: NonNegativeInt = 0
+
+
+class CompareSettings(Settings):
+    """Put runs side by side, with the settings that differ and an interval on each score."""
+
+    positional = ("runs",)
+    runs: list[Path]
+    """Folders of runs, of sweeps, or that evaluate.py wrote. The others are measured against the first."""
+    classes: list[str] = []
+    """Give each score over these classes alone too."""
+    out: Path = Path("compare.html")
+    """The page; a .csv of the table is written beside it."""
+
+
+def _compare(settings: CompareSettings) -> None:
+    from common.scoring.compare import compare
+
+    page = settings.out if settings.out.suffix.lower() == ".html" else settings.out / "compare.html"
+    compare(settings.runs, page, settings.classes)
 
 
 def _convert(settings: ConvertSettings) -> None:
@@ -70,6 +89,7 @@ def _demo(settings: DemoSettings) -> None:
 
 _TOOLS: dict[str, tuple[type[Settings], Callable[[Any], None]]] = {
     "convert": (ConvertSettings, _convert),
+    "compare": (CompareSettings, _compare),
     "export": (ExportSettings, _export),
     "demo": (DemoSettings, _demo),
     "generate": (GenerateSettings, _generate),

@@ -78,9 +78,17 @@ def read_config(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
         raise UserError(f'{path} is its own "base". Remove that key.')
     values = read_yaml(path)
     base = values.pop("base", None)
+    for name, changes in list(variants.items()) if isinstance(variants := values.get("variants"), dict) else []:
+        if isinstance(changes, dict) and "base" in changes:
+            variants[name] = _own_values(find_config(str(changes.pop("base")), path.parent)) | changes
     if base is None:
         return values
     return merge(read_config(find_config(str(base), path.parent), (*children, path.resolve())), values)
+
+
+def _own_values(path: Path) -> dict[str, Any]:
+    """What a config changes in its base, which is what a variant takes from it."""
+    return {key: value for key, value in read_yaml(path).items() if key != "base"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -95,7 +103,7 @@ def read_flags(
     parser = _Parser(description=schema.__doc__, allow_abbrev=False, argument_default=argparse.SUPPRESS)
     if default:
         parser.add_argument("--config", metavar="FILE", help=f"YAML settings, which flags override (default {default})")
-    shown = dict(_flatten(read_config(find_config(default)))) if default else {}
+    shown = dict(flatten(read_config(find_config(default)))) if default else {}
     fields = dict(_fields(schema))
     for name, field in fields.items():
         _add_flag(parser, schema, name, field, shown.get(name, field.default))
@@ -106,14 +114,7 @@ def read_flags(
         raise UserError(f"Unknown argument {word}.{suggestion(word, map(_flag, [*fields, 'config']))}")
     given = vars(namespace)
     config = given.pop("config", None)
-    flags: dict[str, Any] = {}
-    for name, value in given.items():
-        *parents, leaf = name.split(".")
-        level = flags
-        for parent in parents:
-            level = level.setdefault(parent, {})
-        level[leaf] = value
-    return flags, config
+    return nest(given), config
 
 
 def _add_flag(parser: _Parser, schema: type[Settings], name: str, field: FieldInfo, default: Any) -> None:
@@ -122,7 +123,7 @@ def _add_flag(parser: _Parser, schema: type[Settings], name: str, field: FieldIn
     if not field.is_required() and default not in (None, [], {}) and default is not False:
         text += f" (default {default})"
     if name in schema.positional:
-        parser.add_argument(name, help=text)
+        parser.add_argument(name, nargs="+" if list in kinds else None, help=text)
         return
     names = [_flag(name), *(_flag(alias) for alias, target in schema.flag_aliases.items() if target == name)]
     if bool in kinds:
@@ -154,11 +155,11 @@ def _fields(schema: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Fi
             yield prefix + name, field
 
 
-def _flatten(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in values.items():
         yield prefix + str(name), value
         if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{name}.")
+            yield from flatten(value, f"{prefix}{name}.")
 
 
 def _holds(flags: dict[str, Any], location: Sequence[str | int]) -> bool:
@@ -166,13 +167,28 @@ def _holds(flags: dict[str, Any], location: Sequence[str | int]) -> bool:
 
 
 def merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Only the `augment` group merges key by key: a list of classes or losses replaces the one below it."""
+    """Only groups of settings merge key by key: a list of classes or losses replaces the one below it."""
     merged = base | changes
-    if isinstance(base.get("augment"), dict) and isinstance(changes.get("augment"), dict):
-        merged["augment"] = base["augment"] | changes["augment"]
-    if isinstance(base.get("on_cpu"), dict) and "on_cpu" not in changes:
-        merged["on_cpu"] = {key: value for key, value in base["on_cpu"].items() if key not in changes}
+    for group in ("augment", "offline"):
+        if isinstance(base.get(group), dict) and isinstance(changes.get(group), dict):
+            merged[group] = base[group] | changes[group]
+    changed = dict(flatten(changes))
+    for pending in ("on_cpu", "sweep"):  # These apply later, and must not undo what was set after them.
+        if isinstance(base.get(pending), dict) and pending not in changes:
+            merged[pending] = {key: value for key, value in base[pending].items() if key not in changed}
     return merged
+
+
+def nest(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Dotted names, as flags have them, in the shape of a config."""
+    nested: dict[str, Any] = {}
+    for name, value in values.items():
+        *parents, leaf = name.split(".")
+        level = nested
+        for parent in parents:
+            level = level.setdefault(parent, {})
+        level[leaf] = value
+    return nested
 
 
 def _flag(name: str) -> str:

@@ -45,6 +45,13 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f' Did you mean "{nearest[0]}"?' if nearest else ""
 
 
+def refuse_unknown_classes(setting: str, given: Iterable[str], known: Sequence[str]) -> None:
+    for name in given:
+        if name not in known:
+            hint = suggestion(name, known) or f" The classes are {some(known, 10)}."
+            raise UserError(f'"{setting}" names "{name}", which is not a class.{hint}')
+
+
 def some(items: Iterable[object], limit: int = 5) -> str:
     """The first few items, for a message."""
     names = [str(item) for item in items]

@@ -117,6 +117,10 @@ class TrainSettings(ImagerySettings):
     precision: Literal["auto", "fp32", "fp16", "bf16"] = "auto"
     on_cpu: dict[str, Any] = {}
     """Values that replace the config's own when training runs on a CPU. Flags still come last."""
+    sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    """Train a run for each combination of these values and compare them, as in '{lr: [1e-3, 3e-4], seed: [0, 1]}'."""
+    variants: dict[Annotated[str, Field(pattern=r"^\w[\w .+-]*$")], dict[str, Any]] = {}
+    """Named sets of changes, each of which is a run of the sweep."""
     cuda_graph: bool = True
     """Capture the network in a CUDA graph."""
     compile: bool = False
@@ -128,6 +132,12 @@ class TiledTrainSettings(TrainSettings):
     """Side of the training crops that the network sees."""
     zoom: PositiveFloat = 1.0
     """Enlarge the images by this factor, in training and prediction alike."""
+    crops_per_epoch: PositiveInt | None = None
+    """By default, as many as the training images hold."""
+    class_weight_power: NonNegativeFloat = 0.0
+    """Weigh each class in the loss by its share of the pixels or boxes to minus this power; 1 balances them."""
+    class_weights: dict[str, NonNegativeFloat] = {}
+    """Factors on those weights, by class name."""
     freeze_to_stride: NonNegativeInt = 0
     """Keep a pretrained timm backbone's layers up to this stride as they are, which saves their backward pass."""
     tile_size: Side = 1024
@@ -170,6 +180,8 @@ class ModelOptions(ImagerySettings):
     precision: Precision = "fp32"
     tta: bool = False
     """Combine the eight flips and turns."""
+    tta_scales: Annotated[list[Annotated[float, Field(ge=0.25, le=4)]], Field(min_length=1)] = [1.0, 0.8, 1.25]
+    """The scales that a detector's views take in turn."""
     resample: bool = True
     """Resample scenes to the pixel size that the model was trained on."""
     tile_size: Side | None = None

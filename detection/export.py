@@ -8,7 +8,7 @@ from common.checkpoint import Checkpoint
 from common.device import to_unit_range
 from common.errors import UserError
 from common.inference.export import check_export
-from detection.models import YOLO_NAME, DetectionModel
+from detection.models import YOLO_NAME, stock_model
 
 
 def write_ultralytics(checkpoint: Checkpoint, path: Path) -> None:
@@ -17,7 +17,7 @@ def write_ultralytics(checkpoint: Checkpoint, path: Path) -> None:
     card = checkpoint.card
     if not YOLO_NAME.fullmatch(card.model):
         raise UserError(f"Ultralytics cannot load a network on the backbone {card.model}. Use --format onnx.")
-    model = DetectionModel(f"{card.model}.yaml", nc=len(card.classes), verbose=False)
+    model = stock_model(card)
     model.load_state_dict(checkpoint.weights)
     model.names = dict(enumerate(card.names))
     torch.save({"model": model.eval(), "train_args": {"task": "detect", "imgsz": 512}, "epoch": -1}, path)

@@ -12,9 +12,11 @@ from detection.models import Detector
 
 
 class DetectionLoss:
-    def __init__(self, detector: Detector, config: TrainConfig) -> None:
+    def __init__(self, detector: Detector, config: TrainConfig, class_weights: Tensor | None = None) -> None:
         gains = SimpleNamespace(box=config.box_gain, cls=config.class_gain, dfl=config.distribution_gain)
-        model = SimpleNamespace(args=gains, model=detector.model, parameters=detector.parameters)
+        model = SimpleNamespace(
+            args=gains, model=detector.model, parameters=detector.parameters, class_weights=class_weights
+        )
         self._two_heads = hasattr(detector.head, "one2one_cv2")
         self._loss = E2ELoss(model) if self._two_heads else v8DetectionLoss(model)
         if next(detector.parameters()).device.type == "cpu":

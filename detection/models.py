@@ -19,14 +19,13 @@ from common.errors import UserError
 # Importing Ultralytics turns off OpenCV's threads, and leaves child processes one thread.
 _had_thread_limit = "OMP_NUM_THREADS" in os.environ
 from ultralytics.nn.modules import SPPF, C3k2, Conv, Detect  # noqa: E402
-from ultralytics.nn.tasks import DetectionModel  # noqa: E402
+from ultralytics.nn.tasks import DetectionModel, yaml_model_load  # noqa: E402
 
 cv2.setNumThreads(cpu_cores())
 if not _had_thread_limit:
     os.environ.pop("OMP_NUM_THREADS", None)
 
 YOLO_NAME = re.compile(r"yolo(11|12|26|v8)[nsmlx]")
-_STRIDES = (8, 16, 32)
 
 
 class Detector(nn.Module):
@@ -38,6 +37,7 @@ class Detector(nn.Module):
     def __init__(self, layers: nn.Sequential) -> None:
         super().__init__()
         self.model = layers
+        self._strides = self.head.stride.int().tolist()
         for module in layers.modules():
             if isinstance(module, nn.BatchNorm2d):
                 module.momentum = 0.1  # Ultralytics' 0.03 lags far behind the weights in a short run.
@@ -62,7 +62,7 @@ class Detector(nn.Module):
         # YOLO26's second head, which needs no suppression, scores lower and is used in training only.
         decoded = [
             _decode(boxes(level), scores(level), stride)
-            for level, boxes, scores, stride in zip(levels, self.head.cv2, self.head.cv3, _STRIDES, strict=True)
+            for level, boxes, scores, stride in zip(levels, self.head.cv2, self.head.cv3, self._strides, strict=True)
         ]
         return torch.cat(decoded, 2)
 
@@ -81,9 +81,24 @@ def _decode(distances: Tensor, logits: Tensor, stride: int) -> Tensor:
     return torch.cat([boxes, logits.float().flatten(2).sigmoid()], 1)
 
 
+def stock_model(card: ModelCard) -> DetectionModel:
+    layout = yaml_model_load(f"{card.model}.yaml")
+    if card.architecture.get("stride_4_head"):
+        # The branch comes after the stock layers, which keep their names and so their pretrained weights.
+        *neck, (levels, *head) = layout["head"]
+        branch = [
+            [levels[0], 1, "nn.Upsample", [None, 2, "nearest"]],
+            [[-1, 2], 1, "Concat", [1]],
+            [-1, 2, "C3k2", [128]],
+        ]
+        finest = len(layout["backbone"]) + len(neck) + len(branch) - 1
+        layout["head"] = [*neck, *branch, [[finest, *levels], *head]]
+    return DetectionModel(layout, ch=card.channels, nc=len(card.classes), verbose=False)
+
+
 class YoloDetector(Detector):
-    def __init__(self, name: str, class_count: int) -> None:
-        source = DetectionModel(f"{name}.yaml", nc=class_count, verbose=False)
+    def __init__(self, card: ModelCard) -> None:
+        source = stock_model(card)
         super().__init__(source.model)
         self._backbone_layers = len(source.yaml["backbone"])
         self._kept = set(source.save)
@@ -102,20 +117,21 @@ class YoloDetector(Detector):
 
 
 class TimmDetector(Detector):
-    def __init__(self, name: str, class_count: int, width: int, pretrained: Pretrained) -> None:
-        backbone = create_timm(name, pretrained, features_only=True)
+    def __init__(self, card: ModelCard, pretrained: Pretrained) -> None:
+        backbone = create_timm(card.model, pretrained, features_only=True)
+        strides = [4, 8, 16, 32] if card.architecture.get("stride_4_head") else [8, 16, 32]
         reductions = backbone.feature_info.reduction()
-        if not set(_STRIDES) <= set(reductions):
+        if not set(strides) <= set(reductions):
             raise UserError(
-                f"{name} has features at strides {reductions}, and YOLO needs 8, 16 and 32. Choose another --model."
+                f"{card.model} has strides {reductions}, and the head needs {strides}. Choose another --model."
             )
-        self._levels = [reductions.index(stride) for stride in _STRIDES]
+        self._levels = [reductions.index(stride) for stride in strides]
         self._channels_last = getattr(backbone, "output_fmt", None) == "NHWC"
-        widths = [width, 2 * width, 4 * width]
+        widths = [int(card.architecture["neck_width"]) * stride // 8 for stride in strides]
         neck = _Neck([backbone.feature_info.channels()[level] for level in self._levels], widths)
         Detect.legacy = False  # Class-level state, which building a YOLOv8 flips.
-        head = Detect(class_count, ch=widths)
-        head.stride = torch.tensor(_STRIDES).float()
+        head = Detect(len(card.classes), ch=widths)
+        head.stride = torch.tensor(strides).float()
         head.bias_init()
         super().__init__(nn.Sequential(Normalise(backbone.pretrained_cfg), backbone, neck, head))
 
@@ -161,7 +177,7 @@ class _Neck(nn.Module):
 def build_network(card: ModelCard, pretrained: Pretrained = False) -> Detector:
     """`pretrained` applies to a timm backbone; `detection.weights` fills YOLO networks."""
     if YOLO_NAME.fullmatch(card.model):
-        return YoloDetector(card.model, len(card.classes))
+        return YoloDetector(card)
     if card.model.startswith("yolo"):
         raise UserError(f'There is no model "{card.model}". Use yolo11 or yolo26 with n, s, m, l or x, as in yolo11n.')
-    return TimmDetector(card.model, len(card.classes), int(card.architecture["neck_width"]), pretrained)
+    return TimmDetector(card, pretrained)

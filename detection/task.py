@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from common.card import ModelCard
+from common.data.labels.dataset import true_counts
 from common.data.provenance import imagery_facts
 from common.data.splits import is_generated
 from common.display.report import Evaluation
-from common.training.augment import jitter_colour, sampling_grid, warp
 from common.training.box_data import load_box_data
+from common.training.class_weights import class_weights
 from common.training.task import Batch, validation_batches
 from detection.config import TrainConfig
 from detection.data import BoxBatches
@@ -25,12 +26,17 @@ class DetectionTask:
     fixed_shapes = False
 
     def __init__(self, config: TrainConfig, device: torch.device) -> None:
-        self._config, self._device = config, device
-        self._data = data = load_box_data(config, "detection")
+        self._device = device
+        data = load_box_data(config, "detection")
+        if config.offline.strategy:
+            from detection.offline import with_copies
+
+            data = with_copies(data, config)
+        self._data = data
         self.card = ModelCard(
             task="detection",
             model=config.model.removesuffix(".pt"),
-            architecture={"neck_width": config.neck_width},
+            architecture=config.model_dump(include={"neck_width", "stride_4_head"}),
             classes=data.classes,
             generated_data=is_generated(data.root),
             **imagery_facts(data.store, config),
@@ -39,9 +45,11 @@ class DetectionTask:
         self.network: nn.Module = detector.to(device)
         self.backbone = detector.backbone_parameters()
         self.frozen = detector.parameters_to_stride(config.freeze_to_stride)
-        self._loss = DetectionLoss(detector, config)
+        names = self.card.names
+        boxes = true_counts(data.train, len(names)).sum(0)
+        self._loss = DetectionLoss(detector, config, class_weights(boxes / boxes.sum(), names, config))
         data.store.keep_on(device)
-        self._batches = BoxBatches(data.train, data.store, config)
+        self._batches = BoxBatches(data.train, data.store, names, config)
         self.batches_per_epoch = self._batches.count
         self.validation_batches = validation_batches(data.val_store, config)
         self.fingerprint = data.fingerprint
@@ -50,8 +58,7 @@ class DetectionTask:
         return self._batches.epoch(rng, progress)
 
     def augment(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        grid = sampling_grid(batch["views"], batch["canvases"].shape[1], self._config.crop_size)
-        return jitter_colour(warp(batch["canvases"], grid), self._config.augment), batch["targets"]
+        return self._batches.crops(batch), batch["targets"]
 
     def loss(self, outputs: Any, targets: Tensor) -> Tensor:
         return self._loss(outputs, targets)

@@ -37,16 +37,13 @@ class PatchF1:
     def __init__(self, samples: Sequence[Sample], coding: Coding) -> None:
         self._samples, self._coding = samples, coding
 
-    def count(self, index: int, truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    def count(self, index: int, truth: np.ndarray, predicted: np.ndarray) -> tuple[int, int, int]:
         counted = truth != NO_CLASS
         # The challenge averages its anti-aliased masks as they are, not as the classes that training sees.
         soft = self._coding.kind == "brightness"
         brightness = read_mask(self._samples[index].mask).brightness() if soft else (truth == 1) * 255
         true, claimed = road_patches(brightness * counted), road_patches(((predicted == 1) & counted) * 255)
-        return np.array([2 * (true & claimed).sum(), true.sum() + claimed.sum()])
-
-    def score(self, counts: np.ndarray) -> float:
-        return float(counts[0] / max(counts[1], 1))
+        return (true & claimed).sum(), true.sum(), claimed.sum()
 
 
 def write_submission(masks: Path, out: Path) -> None:

@@ -3,9 +3,10 @@
 import numpy as np
 
 from common.data.splits import find_data, is_generated
-from common.display.report import Evaluation, Picture, Section, publish
+from common.display.report import Evaluation, Picture, Section, publish_evaluation
 from common.inference.loading import open_models
 from common.scoring.confusion import Confusion
+from common.scoring.evidence import Tally
 from common.settings import EvaluateSettings
 from sar_classification.data import ChipSet, load_split
 from sar_classification.labels import read_splits
@@ -45,7 +46,14 @@ def score_chips(predictor: ChipPredictor, chips: ChipSet) -> Evaluation:
             Section("Most confident mistakes", pictures, f"{len(wrong):,} of {len(predicted):,} chips are wrong."),
         ]
 
-    return Evaluation(scores, per_class, sections, details={"confusion": confusion.counts.tolist()})
+    def tally() -> Tally:
+        true, claimed = (np.eye(len(names), dtype=np.uint8)[labels] for labels in (chips.labels, predicted))
+        return Tally(true * claimed, true, claimed)
+
+    files = ["/".join(path.parts[-2:]) for path in chips.paths]
+    return Evaluation(
+        scores, per_class, sections, files, {"chips": tally}, details={"confusion": confusion.counts.tolist()}
+    )
 
 
 def evaluate_chips(settings: EvaluateSettings) -> None:
@@ -55,4 +63,4 @@ def evaluate_chips(settings: EvaluateSettings) -> None:
     reading = card_reading(card, settings)
     chips = load_split(read_splits(root), settings.split, root, card.classes, reading, card.val_fraction)
     predictor = ChipPredictor(card, [model.backend(len(chips.labels) * reading.side**2) for model in models], settings)
-    publish(score_chips(predictor, chips), card, settings.out, history=models[0].path.parent / "results.csv")
+    publish_evaluation(score_chips(predictor, chips), card, settings)

@@ -16,7 +16,8 @@ from common.masks.settings import MaskTrainSettings
 from common.settings import AugmentSettings, ColourSettings
 from common.training.augment import draw_views, jitter_colour, sampling_grid, warp
 from detection.config import TrainConfig
-from detection.data import BoxBatches, repeat_factors
+from detection.data import BoxBatches
+from detection.regions import repeat_factors
 
 
 def store_of(arrays):
@@ -37,7 +38,7 @@ def test_boxes_sit_on_their_objects(seed, mosaic, scale, zoom):
     config = TrainConfig(
         data="", model="", crop_size=96, batch_size=4, zoom=zoom, augment={"mosaic": mosaic, "scale": scale}
     )
-    batch = next(BoxBatches(images, store_of(arrays), config).epoch(np.random.default_rng(seed), 0))
+    batch = next(BoxBatches(images, store_of(arrays), "abc", config).epoch(np.random.default_rng(seed), 0))
     crops = warp(batch["canvases"], sampling_grid(batch["views"], batch["canvases"].shape[1], 96)).numpy()
     targets, slack = batch["targets"].numpy(), 2
     for index, crop in enumerate(crops):
@@ -74,10 +75,50 @@ def test_colour_changes_each_image_and_can_be_turned_off():
 
 
 def test_repeat_factors():
-    images = [
-        LabelledImage(Path(), "", 0, (1, 1), None, np.array(labels, int), None) for labels in [[0, 1], []] + [[0]] * 14
-    ]
-    assert repeat_factors(images, 0.25).tolist() == [2] + [1] * 15
+    holds = np.array([[1, 1], [0, 0]] + [[1, 0]] * 15, bool)
+    assert repeat_factors(holds, 0.25).tolist() == [2] + [1] * 16
+
+
+def rare_scene(**augment):
+    """A scene of red objects, with one green one."""
+    pixels = np.zeros((900, 900, 3), np.uint8)
+    boxes = np.array([[x, y, x + 20, y + 20] for x in range(10, 880, 70) for y in range(10, 880, 70)], float)
+    labels = (np.arange(len(boxes)) == 30).astype(int)
+    for (left, top, right, bottom), label in zip(boxes.astype(int), labels, strict=True):
+        pixels[top:bottom, left:right, label] = 255
+    plain = dict.fromkeys(("brightness", "contrast", "saturation", "tint", "scale", "mosaic"), 0)
+    repeat_below = augment.pop("repeat_below", 0)
+    config = TrainConfig(
+        data="", model="", crop_size=96, batch_size=200, repeat_below=repeat_below, augment=plain | augment
+    )
+    image = LabelledImage(Path(), "", 0, (900, 900), boxes, labels, np.zeros(len(boxes), bool))
+    batches = BoxBatches([image], store_of([pixels]), ["red", "green"], config)
+    batch = next(batches.epoch(np.random.default_rng(0), 0))
+    return batches.crops(batch).numpy(), batch["targets"].numpy()
+
+
+def test_a_rare_object_in_one_large_scene_is_drawn_more_often():
+    usual, repeated = ((rare_scene(repeat_below=below)[1][:, 1] == 1).sum() for below in (0, 1))
+    assert repeated > 3 * usual > 0
+
+
+def test_pasted_objects_are_labelled_and_hide_no_others():
+    crops, targets = rare_scene(paste=40)
+    assert (targets[:, 1] == 1).sum() > 100
+    shown = np.zeros((200, 2, 96, 96), bool)
+    for crop, label, box in zip(*targets[:, :2].astype(int).T, from_centred(targets[:, 2:]) * 96, strict=True):
+        left, top, right, bottom = box.round().astype(int)
+        assert crops[crop, label, top:bottom, left:right].mean() > 0.7
+        shown[crop, label, top:bottom, left:right] = True
+    assert ((crops[:, 1] > 0.5) & ~shown[:, 1]).sum((1, 2)).max() <= 80
+    assert ((crops[:, 0] > 0.05) & (crops[:, 0] < 0.95)).any(), "patches fade out over what they touch"
+
+
+def test_class_rules_spare_the_crops_that_show_the_class():
+    crops, targets = rare_scene(repeat_below=1, blur=1, brightness=0.5, class_rules={"green": {"blur": 0, "colour": 0}})
+    ruled = np.isin(np.arange(200), targets[targets[:, 1] == 1, 0])
+    untouched = (np.minimum(crops, 1 - crops) < 1e-3).all((1, 2, 3))
+    assert ruled.sum() > 5 and untouched[ruled].all() and not untouched[~ruled].any()
 
 
 def mask_crops(seed, **values):

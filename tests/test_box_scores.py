@@ -7,7 +7,7 @@ import pytest
 from common.boxes import Detections, from_xywh, fuse, suppress
 from common.data.labels.dataset import LabelledImage
 from common.scoring.coco import CocoScores
-from common.scoring.voc import voc_precision
+from common.scoring.voc import voc_precision, voc_ranking
 from tests.helpers import real_data
 
 
@@ -50,7 +50,7 @@ def test_voc_known_answers():
         truths.append(truth(from_xywh(np.loadtxt(path, usecols=range(1, 5), ndmin=2) + inclusive)))
         rows = np.loadtxt(folder / "detections" / path.name, usecols=range(1, 6), ndmin=2)
         detections.append(found(from_xywh(rows[:, 1:] + inclusive), rows[:, 0]))
-    assert voc_precision(truths, detections, 0, 0.3) == pytest.approx((0.268398, 0.245687), abs=1e-6)
+    assert voc_precision(voc_ranking(truths, detections, 1, 0.3), [0]) == pytest.approx((0.268398, 0.245687), abs=1e-6)
 
 
 def test_a_dense_image_is_not_capped():
@@ -71,7 +71,7 @@ def test_a_case_worked_by_hand():
     scores = CocoScores(truths, detections, 1)
     assert 0.2 < scores.confidence <= 0.7
     assert (scores.precision[0], scores.recall[0], scores.image_f1()[0]) == pytest.approx((2 / 3,) * 3)
-    assert voc_precision(truths, detections, 0).area == pytest.approx(1 / 3 + 2 / 9)
+    assert voc_precision(voc_ranking(truths, detections, 1), [0])[1] == pytest.approx(1 / 3 + 2 / 9)
 
 
 def test_suppression_stays_within_a_class():
@@ -83,3 +83,16 @@ def test_fusion_weighs_by_score_and_counts_the_votes():
     fused = fuse([found([[0, 0, 100, 100]], [0.9]), found([[4, 0, 104, 100], [200, 0, 210, 10]], [0.3, 0.8])], 0.6)
     np.testing.assert_allclose(fused.boxes, [[1, 0, 101, 100], [200, 0, 210, 10]])
     np.testing.assert_allclose(fused.scores, [0.6, 0.4])
+
+
+def test_each_class_gets_its_own_floor_if_it_has_the_boxes_for_one():
+    boxes = [[20 * n, 0, 20 * n + 10, 10] for n in range(45)]
+    wrong = [[20 * n, 50, 20 * n + 10, 60] for n in range(45)]
+    truths = [truth(boxes * 2 + boxes[:1], [0] * 45 + [1] * 45 + [2])]
+    scores = [0.9] * 45 + [0.7] * 45 + [0.3] * 45 + [0.15] * 45 + [0.95, 0.9]
+    coco = CocoScores(
+        truths, [found((boxes + wrong) * 2 + [boxes[0], wrong[0]], scores, [0] * 90 + [1] * 90 + [2, 2])], 3
+    )
+    sure, unsure, rare = coco.thresholds()
+    assert 0.65 < sure < 0.9 and 0.15 < unsure < 0.3
+    assert abs(rare - coco.confidence) < 0.1

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import torch
 
-from common.config import SHIPPED_CONFIGS, parse
+from common.config import SHIPPED_CONFIGS, parse, read_config
 from common.device import choose_precision
 from common.errors import UserError
 from detection.config import TrainConfig
-from tests.helpers import BRIEF, ROOT, metrics, noise, overflight, save_image, small_input, table
+from tests.helpers import BRIEF, ROOT, coco_set, metrics, noise, overflight, save_image, small_input, table
 
 
 def settings(*words):
@@ -95,22 +95,24 @@ def task_of(config):
     return next((task for word, task in words.items() if word in config.stem), "segmentation")
 
 
-CONFIGS = sorted(path for path in SHIPPED_CONFIGS.rglob("*.yaml") if "offline" not in path.stem)
+CONFIGS = sorted(path for path in SHIPPED_CONFIGS.rglob("*.yaml") if "ablation" not in path.stem)
 
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.relative_to(SHIPPED_CONFIGS).as_posix())
 def test_every_shipped_config_trains(config, tmp_path):
     task = task_of(config)
     data = mask_set(tmp_path / "data", config.stem) if task.endswith("segmentation") else "generated:2"
-    overflight(task, "train", "--config", config, "--data", data, "--out", tmp_path / "run", *BRIEF, *small_input(task))
+    flags = *BRIEF, *small_input(task)
+    if config.parent.name == "reference" and task == "detection":
+        data, flags = cadot_set(tmp_path / "data"), (*flags, "--model", "yolo11n", "--crops-per-epoch", 2)
+    overflight(task, "train", "--config", config, "--data", data, "--out", tmp_path / "run", *flags)
     assert {"config.yaml", "best.pt", "last.pt", "results.csv", "metrics.json", "report.html"} <= {
         path.name for path in (tmp_path / "run").iterdir()
     }
     [row] = table(tmp_path / "run/results.csv")
     assert 0 < float(row["loss"]) < 1000 and float(row["images_per_second"]) > 0
-    assert len(metrics(tmp_path / "run")["per_class"]) == (
-        5 if "dubai" in config.stem else {"sar_classification": 4, "detection": 3, "yolov1": 3}.get(task, 2)
-    )
+    classes = {"sar_classification": 4, "detection": 3 if data == "generated:2" else 9, "yolov1": 3}.get(task, 2)
+    assert len(metrics(tmp_path / "run")["per_class"]) == (5 if "dubai" in config.stem else classes)
     assert torch.load(tmp_path / "run/last.pt", weights_only=True)["card"]["task"] == task
     (tmp_path / "run/last.pt").unlink()  # Hundreds of megabytes each.
     (tmp_path / "run/best.pt").unlink()
@@ -124,3 +126,13 @@ def mask_set(root, config):
         save_image(root / name.format("images"), noise())
         save_image(root / name.format("masks"), mask)
     return root
+
+
+def cadot_set(root):
+    def rare_classes(document):
+        names = read_config(SHIPPED_CONFIGS / "reference/cadot_multi_pipeline.yaml")["offline"]["classes"]
+        document["categories"] = [{"id": id, "name": name} for id, name in enumerate(names)]
+        for note, id in zip(document["annotations"], (1, 4, 8, 3), strict=True):
+            note["category_id"] = id
+
+    return coco_set(root, rare_classes)

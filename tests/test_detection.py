@@ -16,6 +16,7 @@ from pycocotools.cocoeval import COCOeval
 from safetensors.torch import save_file
 
 from common.card import GENERATED_NOTE, ModelCard
+from common.checkpoint import load_matching
 from common.data.labels.dataset import categories
 from common.data.splits import find_data
 from common.errors import UserError
@@ -26,9 +27,9 @@ from detection.models import DetectionModel, build_network
 from tests.helpers import TINY, TINY_DETECTOR, coco_set, metrics, overflight, table
 
 
-def card(model):
+def card(model, **shape):
     return ModelCard(
-        task="detection", model=model, architecture={"neck_width": 32}, classes=categories(enumerate("ab"))
+        task="detection", model=model, architecture={"neck_width": 32} | shape, classes=categories(enumerate("ab"))
     )
 
 
@@ -44,6 +45,27 @@ def test_every_detector_keeps_the_contract(model):
     assert network.backbone_parameters()[0].grad.abs().sum() > 0
     output = network.eval()(images)
     assert output.shape == (3, 6, 96 + 24 + 6) and 0 <= output[:, 4:].min() <= output[:, 4:].max() <= 1
+
+
+@pytest.mark.parametrize("model", ["yolo11n", "yolo26n", "resnet18"])
+def test_a_stride_4_head_adds_a_level_and_takes_the_stock_weights(model):
+    network, images = build_network(card(model, stride_4_head=True)), torch.rand(3, 3, 64, 96)
+    DetectionLoss(network, TrainConfig(data="", model=""))(network(images), TARGETS).backward()
+    output = network.eval()(images)
+    assert output.shape == (3, 6, 384 + 96 + 24 + 6)
+    assert (output[0, 0, 1:24] - output[0, 0, :23]).mean().item() == pytest.approx(4, abs=0.2)
+    if model.startswith("yolo"):
+        stock = build_network(card(model))
+        load_matching(network, stock.state_dict(), Path())
+        torch.testing.assert_close(network.model[22].state_dict(), stock.model[22].state_dict())
+
+
+def test_class_weights_scale_their_class_in_the_loss():
+    network = build_network(card("yolo11n"))
+    outputs = network(torch.rand(3, 3, 64, 96))
+    loss = DetectionLoss(network, TrainConfig(data="", model=""), torch.tensor([0.0, 2.0]))(outputs, TARGETS)
+    [gradient] = torch.autograd.grad(loss, outputs["scores"])
+    assert not gradient[:, 0].any() and gradient[:, 1].any()
 
 
 @pytest.mark.parametrize("model", ["yolo11n", "yolo26n"])

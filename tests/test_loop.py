@@ -47,7 +47,7 @@ class Line:
 
     def validate(self, network):
         score = next(self.scores) if self.scores else -abs(network.weight.item() - 3)
-        return Evaluation({"score": score}, {"y": {}}, list)
+        return Evaluation({"score": score}, {"y": {}}, list, [], {})
 
 
 def settings(out=None, **values):

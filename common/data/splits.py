@@ -110,7 +110,11 @@ def scored_split(splits: Mapping[str, list[T]], name: str, root: Path, fraction:
 
 def origin_of(name: str) -> str:
     """What an image shares with its augmented copies, ours (`a.aug3.png`) and Roboflow's (`a.rf.HASH.jpg`)."""
-    return re.split(r"\.aug\d+\.|\.rf\.|\.\w+$", name)[0]
+    return re.split(r"\.(?:aug|painted)\d+\.|\.rf\.|\.\w+$", name)[0]
+
+
+def is_copy(name: str) -> bool:
+    return bool(re.search(r"\.aug\d+\.", name))
 
 
 def hold_out(items: Sequence[T], root: Path, fraction: float) -> tuple[list[T], list[T]]:

@@ -70,6 +70,12 @@ def with_legend(picture: np.ndarray, classes: Sequence[Category]) -> np.ndarray:
     return np.vstack([picture, strip])
 
 
+def with_caption(picture: np.ndarray, text: str) -> np.ndarray:
+    strip = np.full((20, picture.shape[1], 3), 255, np.uint8)
+    cv2.putText(strip, text, (2, 14), cv2.FONT_HERSHEY_SIMPLEX, 0.42, (0, 0, 0), 1, cv2.LINE_AA)
+    return np.vstack([picture, strip])
+
+
 def sheet(pictures: Sequence[np.ndarray], columns: int, gap: int = 4) -> np.ndarray:
     height, width = (max(picture.shape[axis] for picture in pictures) + gap for axis in (0, 1))
     canvas = np.full((-(-len(pictures) // columns) * height - gap, columns * width - gap, 3), 255, np.uint8)

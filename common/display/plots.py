@@ -29,13 +29,27 @@ def training_curves(rows: list[dict[str, str]], scores: list[str]) -> Picture:
     panels = {"loss": ["loss"], "validation": scores, "learning rate": ["lr"], "images a second": ["images_per_second"]}
     for axes, (title, columns) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
         for column in columns:
-            points = np.array([(row["epoch"], row[column]) for row in rows if row.get(column)], float).reshape(-1, 2)
-            axes.plot(*points.T, ".-", label=column)
+            axes.plot(*_points(rows, "epoch", column), ".-", label=column)
         axes.set(title=title, xlabel="epoch", ylim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         if columns is scores:
             axes.legend(frameon=False)
     return _picture(figure)
+
+
+@_style
+def run_curves(histories: dict[str, list[dict[str, str]]], score: str) -> Picture:
+    figure = Figure((11.8, 3.6), layout="constrained")
+    panels = ("loss", "epoch"), (score, "epoch"), (score, "seconds")
+    for axes, (column, along) in zip(figure.subplots(1, len(panels)), panels, strict=True):
+        lines = [axes.plot(*_points(rows, along, column), ".-")[0] for rows in histories.values()]
+        axes.set(title=column, xlabel=along)
+    figure.legend(lines, [name[:40] for name in histories], loc="outside right upper", frameon=False)
+    return _picture(figure)
+
+
+def _points(rows: list[dict[str, str]], along: str, column: str) -> np.ndarray:
+    return np.array([(row[along], row[column]) for row in rows if row.get(column)], float).reshape(-1, 2).T
 
 
 @_style

@@ -13,6 +13,8 @@ import numpy as np
 
 from common.card import GENERATED_NOTE, ModelCard
 from common.files import read_text, write_text
+from common.scoring.evidence import EVIDENCE_FILE, Part, save_evidence
+from common.settings import EvaluateSettings
 
 Table = dict[str, dict[str, Any]]
 
@@ -44,31 +46,48 @@ class Evaluation:
     per_class: Table
     sections: Callable[[], list[Section]]
     """Drawing is put off, since most validations of a run are never shown."""
+    names: list[str]
+    """Of the scored images."""
+    evidence: dict[str, Part]
     thresholds: list[float] | None = None
     details: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
-def publish(evaluation: Evaluation, card: ModelCard, folder: Path, history: Path | None = None) -> None:
-    import jinja2
-
+def publish(evaluation: Evaluation, card: ModelCard, folder: Path, history: Path) -> None:
     from common.display.plots import training_curves
 
     notes = [GENERATED_NOTE] * card.generated_data + evaluation.notes
+    sections = [Section("Classes", table=evaluation.per_class), *evaluation.sections()]
+    if rows := read_history(history):
+        sections.insert(1, Section("Training", [training_curves(rows, list(evaluation.scores))]))
+    write_page(
+        folder / "report.html", f"{card.model}: {card.task.replace('_', ' ')}", evaluation.scores, notes, sections
+    )
+    save_evidence(folder / EVIDENCE_FILE, evaluation.names, evaluation.evidence)
     metrics = evaluation.scores | {"per_class": evaluation.per_class} | evaluation.details | {"notes": notes}
     write_text(folder / "metrics.json", json.dumps(metrics, indent=2, ensure_ascii=False))
-    sections = [Section("Classes", table=evaluation.per_class), *evaluation.sections()]
-    if history and history.is_file() and (rows := list(csv.DictReader(read_text(history).splitlines()))):
-        sections.insert(1, Section("Training", [training_curves(rows, list(evaluation.scores))]))
-    environment = jinja2.Environment(loader=jinja2.PackageLoader("common.display", ""), autoescape=True)
-    environment.filters["cell"] = format_cell
-    page = environment.get_template("report.html").render(
-        card=card, scores=evaluation.scores, notes=notes, sections=sections
-    )
-    write_text(folder / "report.html", page)
     print(format_table(evaluation.per_class))
     print("  ".join(f"{name} {value:.4f}" for name, value in evaluation.scores.items()), *notes, sep="\n")
     print(f"Report: {folder / 'report.html'}")
+
+
+def publish_evaluation(evaluation: Evaluation, card: ModelCard, settings: EvaluateSettings) -> None:
+    evaluation.details["evaluation"] = settings.model_dump(mode="json", include={"checkpoint", "split", "tta"})
+    publish(evaluation, card, settings.out, settings.checkpoint[0].parent / "results.csv")
+
+
+def read_history(path: Path) -> list[dict[str, str]]:
+    return list(csv.DictReader(read_text(path).splitlines())) if path.is_file() else []
+
+
+def write_page(path: Path, title: str, scores: dict[str, float], notes: list[str], sections: list[Section]) -> None:
+    import jinja2
+
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("common.display", ""), autoescape=True)
+    environment.filters["cell"] = format_cell
+    template = environment.get_template("report.html")
+    write_text(path, template.render(title=title, scores=scores, notes=notes, sections=sections))
 
 
 def format_table(table: Table) -> str:
@@ -80,5 +99,7 @@ def format_table(table: Table) -> str:
     return "\n".join("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows)
 
 
-def format_cell(value: float | None) -> str:
+def format_cell(value: float | str | None) -> str:
+    if isinstance(value, str):
+        return value
     return "-" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:,.3f}"

@@ -1,8 +1,10 @@
 """Boxes from scenes of any size."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import cycle, islice
 from pathlib import Path
 
+import cv2
 import numpy as np
 from torch import Tensor
 
@@ -10,7 +12,7 @@ from common.boxes import Detections, areas, centres, from_centred, fuse, interse
 from common.card import ModelCard
 from common.inference.backends import Backend
 from common.inference.join import join_tiles
-from common.inference.predictor import Job, Predictor, Progress, Source, Tile
+from common.inference.predictor import Job, Predictor, Progress, Source, Tile, pad_tile
 from common.inference.views import View
 from common.settings import NMS_IOU, ModelOptions
 
@@ -33,6 +35,11 @@ class BoxPredictor(Predictor[Detections]):
         super().__init__(card, backends, options)
         self.floors = score_floors(card, confidence)
         self._nms_iou = nms_iou
+        # Views take the scales in turn, so that scales cost no passes of their own.
+        scales = options.tta_scales if options.tta and not (self._fixed_side or card.input_size) else [1.0]
+        self._views_by_scale: dict[float, list[View]] = {}
+        for scale, view in islice(zip(cycle(scales), cycle(self._views)), max(len(scales), len(self._views))):
+            self._views_by_scale.setdefault(scale, []).append(view)
         # The parts of a cut object, and single opinions of a fused box, score lower than the whole.
         self._candidate_floor = min(self.floors.min(), max(SCORING_FLOOR, self.floors.min() / 3))
 
@@ -51,12 +58,14 @@ class BoxPredictor(Predictor[Detections]):
             yield job, found.with_boxes(found.boxes / (job.scale * 2))[np.argsort(-found.scores, kind="stable")]
 
     def _infer(self, tiles: np.ndarray) -> list[Detections]:
-        height, width = tiles.shape[1:3]
         opinions: list[list[Detections]] = [[] for _ in tiles]
-        for view, outputs in self._opinions(tiles):
-            for of_tile, output in zip(opinions, outputs, strict=True):
-                found = suppress(self._candidates(output, height * width), self._nms_iou)
-                of_tile.append(found.with_boxes(transform(found.boxes, _undo(view, width, height))))
+        for scale, views in self._views_by_scale.items():
+            scaled = _rescale(tiles, scale)
+            height, width = scaled.shape[1:3]
+            for view, outputs in self._opinions(scaled, views):
+                for of_tile, output in zip(opinions, outputs, strict=True):
+                    found = suppress(self._candidates(output, height * width), self._nms_iou)
+                    of_tile.append(found.with_boxes(transform(found.boxes, _undo(view, width, height)) / scale))
         return [fuse(of_tile, self._nms_iou) for of_tile in opinions]
 
     def _candidates(self, output: Tensor, pixels: int) -> Detections:
@@ -76,6 +85,12 @@ def score_floors(card: ModelCard, confidence: float | None) -> np.ndarray:
     if confidence is None and card.thresholds:
         return np.array(card.thresholds)
     return np.full(len(card.classes), DEFAULT_CONFIDENCE if confidence is None else confidence)
+
+
+def _rescale(tiles: np.ndarray, scale: float) -> np.ndarray:
+    if scale == 1:
+        return tiles
+    return np.stack([pad_tile(cv2.resize(tile, None, fx=scale, fy=scale)) for tile in tiles])
 
 
 def _undo(view: View, width: int, height: int) -> np.ndarray:

@@ -58,7 +58,7 @@ class MaskPredictor(Predictor[Tensor]):
 
     def _infer(self, tiles: np.ndarray) -> list[Tensor]:
         total, count = None, 0
-        for view, output in self._opinions(tiles):
+        for view, output in self._opinions(tiles, self._views):
             output = output.transpose(2, 3) if view.transpose else output
             if axes := [axis for axis, mirrored in ((2, view.mirror_y), (3, view.mirror_x)) if mirrored]:
                 output = output.flip(axes)

@@ -79,8 +79,8 @@ class Predictor(Generic[R]):
         """A result for each tile of a batch. It runs on worker threads."""
         raise NotImplementedError
 
-    def _opinions(self, tiles: np.ndarray) -> Iterator[tuple[View, Tensor]]:
-        for view in self._views:
+    def _opinions(self, tiles: np.ndarray, views: Sequence[View]) -> Iterator[tuple[View, Tensor]]:
+        for view in views:
             turned = view.apply(tiles)
             for backend in self.backends:
                 yield view, backend(turned)
@@ -134,10 +134,7 @@ class Predictor(Generic[R]):
             job.thumbnail.paste(pixels, rect, job.scale)
         if valid is not None and not valid.any():
             return Tile(job, rect, None, valid)
-        shape = [self._fixed_side or round_up(side) for side in (rect.height, rect.width)]
-        padded = np.full((*shape, 3), FILL, np.uint8)
-        padded[: rect.height, : rect.width] = pixels
-        return Tile(job, rect, padded, valid)
+        return Tile(job, rect, pad_tile(pixels, self._fixed_side), valid)
 
     def _batches(self, tiles: Iterable[Tile]) -> Iterator[list[Tile]]:
         budget = min(backend.batch_pixels for backend in self.backends)
@@ -152,6 +149,13 @@ class Predictor(Generic[R]):
         filled = [tile.pixels for tile in batch if tile.pixels is not None]
         results = self._infer(np.stack(filled)) if filled else [None] * len(batch)
         return list(zip(batch, results, strict=True))
+
+
+def pad_tile(pixels: np.ndarray, fixed_side: int | None = None) -> np.ndarray:
+    height, width, channels = pixels.shape
+    padded = np.full((fixed_side or round_up(height), fixed_side or round_up(width), channels), FILL, np.uint8)
+    padded[:height, :width] = pixels
+    return padded
 
 
 def _close_all(scenes: Iterable[Scene]) -> None:

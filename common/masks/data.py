@@ -81,7 +81,7 @@ class CropBatches:
         self._counts = np.bincount(points[:, 0], minlength=class_count)
         self.shares = self._counts / max(len(points), 1)
         crops = len(points) * (step * settings.zoom / settings.crop_size) ** 2
-        self.count = math.ceil(max(crops, len(store)) / settings.batch_size)
+        self.count = math.ceil((settings.crops_per_epoch or max(crops, len(store))) / settings.batch_size)
 
     def epoch(self, rng: np.random.Generator) -> Iterator[Batch]:
         settings, size = self._settings, self._settings.batch_size

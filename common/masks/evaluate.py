@@ -12,7 +12,7 @@ from common.checkpoint import load_checkpoint
 from common.data.provenance import prediction_reading
 from common.data.splits import is_generated, split_named
 from common.data.store import Decoded, Store
-from common.display.report import Section, format_table, publish
+from common.display.report import Section, format_table, publish_evaluation
 from common.errors import UserError
 from common.inference.loading import StoredModel
 from common.inference.masks import MaskPredictor
@@ -69,7 +69,7 @@ def evaluate_masks(
         evaluation.sections = lambda: [Section("Robustness", text=text, table=table), *own_sections()]
         evaluation.details["robustness"] = table
         print(format_table(table))
-    publish(evaluation, card, settings.out, history=models[0].path.parent / "results.csv")
+    publish_evaluation(evaluation, card, settings)
 
 
 def _altered(store: Store, gain: float, contrast: float, noise: float) -> Iterator[Decoded]:

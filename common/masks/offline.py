@@ -6,12 +6,11 @@ from pathlib import Path
 import albumentations as A
 import cv2
 import numpy as np
-import rasterio
-from affine import Affine
 from PIL import Image
 from tqdm import tqdm
 
 from common.card import NO_CLASS
+from common.data.copies import copy_suffix, save_copy
 from common.data.provenance import training_reading
 from common.data.splits import mark_like
 from common.device import cpu_cores
@@ -22,8 +21,6 @@ from common.masks.data import MaskData
 from common.masks.samples import Sample
 from common.masks.settings import MaskAugment, MaskTrainSettings, OfflineMaskSettings
 from common.threads import ordered_map
-
-_LOCAL_METRES = 'LOCAL_CS["augmented copy",UNIT["metre",1]]'
 
 
 def augment_offline(data: MaskData, settings: MaskTrainSettings, offline: OfflineMaskSettings) -> None:
@@ -107,9 +104,7 @@ def _save(labelled: np.ndarray, folder: Path, name: str, coding: Coding, pixel_s
         mask = Image.fromarray(codes.astype(np.uint8 if codes.max() < 256 else np.uint16)[labels])
     else:
         mask = Image.fromarray((labels == 1) * np.uint8(255))
-    save_picture(folder / "images" / f"{name}.png", labelled[..., :3])
-    if pixel_size:  # A turned copy has no place on the map, but its model must still learn the scale.
-        with rasterio.open(folder / "images" / f"{name}.png", "r+") as image:
-            image.crs, image.transform = _LOCAL_METRES, Affine.scale(pixel_size, -pixel_size)
+    pixels = labelled[..., :-1]
+    save_copy(folder / "images" / f"{name}{copy_suffix(Path(), pixels)}", pixels, pixel_size)
     (folder / "masks").mkdir(exist_ok=True)
     mask.save(folder / "masks" / f"{name}.png")

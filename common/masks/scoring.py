@@ -11,6 +11,7 @@ from common.display.draw import draw_mask, sheet, shrink, with_legend
 from common.display.report import Evaluation, Picture, Section
 from common.inference.masks import MaskPredictor
 from common.scoring.confusion import Confusion
+from common.scoring.evidence import Part, Tally
 from common.tiling import Rect, blocks
 
 _EXAMPLES = 10
@@ -18,13 +19,12 @@ _EXAMPLE_SIDE = 512
 
 
 class ExtraScore(Protocol):
-    """A task's own headline score, from counts that add up over images."""
+    """A task's own headline score: an F1 over patches."""
 
     name: str
 
-    def count(self, index: int, truth: np.ndarray, predicted: np.ndarray) -> np.ndarray: ...
-
-    def score(self, counts: np.ndarray) -> float: ...
+    def count(self, index: int, truth: np.ndarray, predicted: np.ndarray) -> tuple[int, int, int]:
+        """The right, the true and the claimed patches."""
 
 
 class _Example(NamedTuple):
@@ -44,7 +44,7 @@ def score_masks(
 ) -> Evaluation:
     """`images` stand in for the store's own, to score altered or counted ones against its masks."""
     classes = predictor.card.classes
-    total = Confusion.empty(len(classes))
+    by_image = np.zeros((len(store), len(classes), len(classes)), np.int64)
     extra_counts = []
     best: list[_Example] = []
     worst: list[_Example] = []
@@ -55,7 +55,7 @@ def score_masks(
         for rect in blocks(truth.shape[1], truth.shape[0], _EXAMPLE_SIDE):
             counted = truth[rect.slices] != NO_CLASS
             own = Confusion.of(truth[rect.slices][counted], predicted[rect.slices][counted], len(classes))
-            total += own
+            by_image[index] += own.counts
             # Slivers at an image's edge would fill both lists.
             if counted.sum() > min(_EXAMPLE_SIDE**2, truth.size) / 8:
                 example = _Example(
@@ -63,7 +63,12 @@ def score_masks(
                 )
                 best = sorted([*best, example], key=lambda item: (not item.mixed, -item.miou))[:_EXAMPLES]
                 worst = sorted([*worst, example], key=lambda item: item.miou)[:_EXAMPLES]
-    scores = {extra.name: extra.score(np.sum(extra_counts, 0))} if extra else {}
+    total, scores = Confusion(by_image.sum(0)), {}
+    evidence: dict[str, Part] = {"pixels": lambda: Tally.of(by_image)}
+    if extra:
+        right, true, claimed = np.sum(extra_counts, 0).tolist()
+        scores[extra.name] = 2 * right / max(true + claimed, 1)
+        evidence["patches"] = lambda: Tally(*np.array(extra_counts).T[..., None])
     scores |= {"miou": total.miou, "pixel_accuracy": total.accuracy}
     per_class = total.table(
         classes, "pixels", iou=total.iou, dice=total.dice, precision=total.precision, recall=total.recall
@@ -80,7 +85,8 @@ def score_masks(
             Section("Worst tiles", [_draw(example, store, names, classes) for example in worst], order),
         ]
 
-    return Evaluation(scores, per_class, sections, predictor.card.thresholds, {"confusion": total.counts.tolist()})
+    details = {"confusion": total.counts.tolist()}
+    return Evaluation(scores, per_class, sections, list(names), evidence, predictor.card.thresholds, details)
 
 
 def _draw(example: _Example, store: Store, names: Sequence[str], classes: Sequence[Category]) -> Picture:

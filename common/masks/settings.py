@@ -36,10 +36,6 @@ class MaskTrainSettings(TiledTrainSettings):
     """Channels of the first level of --model unet."""
     loss: Annotated[dict[LossName, PositiveFloat], Field(min_length=1)] = {"cross_entropy": 1.0, "dice": 1.0}
     """Weights of cross_entropy, bce, focal, dice, squared_dice, lovasz and boundary."""
-    class_weight_power: NonNegativeFloat = 0.0
-    """Weigh each class in the loss by its share of the pixels to minus this power; 1 balances them."""
-    class_weights: dict[str, NonNegativeFloat] = {}
-    """Factors on those weights, by class name."""
     focal_gamma: NonNegativeFloat = 2.0
     rare_boost: Fraction = 0.5
     """0 draws crops evenly over the ground; 1 centres as many on each class."""

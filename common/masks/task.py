@@ -11,7 +11,7 @@ from common.checkpoint import Pretrained, initial_network
 from common.data.provenance import imagery_facts, training_reading
 from common.data.splits import is_generated
 from common.display.report import Evaluation
-from common.errors import UserError, suggestion
+from common.errors import UserError
 from common.inference.backends import TorchBackend
 from common.inference.masks import MaskPredictor
 from common.masks.data import CropBatches, MaskData
@@ -21,6 +21,7 @@ from common.masks.scoring import ExtraScore, score_masks
 from common.masks.settings import MaskTrainSettings
 from common.settings import ModelOptions
 from common.training.augment import jitter_colour, sampling_grid, warp
+from common.training.class_weights import class_weights
 from common.training.task import Batch, validation_batches
 
 
@@ -59,7 +60,7 @@ class MaskTask:
         self.backbone = network.backbone_parameters()
         self.frozen = network.parameters_to_stride(settings.freeze_to_stride)
         self._loss = MaskLoss(
-            settings.loss, _class_weights(shares, self.card.names, settings).to(device), settings.focal_gamma
+            settings.loss, class_weights(shares, self.card.names, settings).to(device), settings.focal_gamma
         )
         store.keep_on(device)
         self.batches_per_epoch = self._batches.count
@@ -83,12 +84,3 @@ class MaskTask:
     def validate(self, network: nn.Module) -> Evaluation:
         predictor = MaskPredictor(self.card, [TorchBackend(network, self._device)], ModelOptions())
         return score_masks(predictor, self._val_store, self._val_names, self._extra_score)
-
-
-def _class_weights(shares: np.ndarray, names: list[str], settings: MaskTrainSettings) -> Tensor:
-    for name in settings.class_weights:
-        if name not in names:
-            raise UserError(f'"class_weights" names "{name}", which is not a class.{suggestion(name, names)}')
-    weights = np.where(shares > 0, shares, 1) ** -settings.class_weight_power
-    weights *= [settings.class_weights.get(name, 1) for name in names]
-    return torch.tensor(weights / weights.mean(), dtype=torch.float32)

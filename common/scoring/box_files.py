@@ -6,7 +6,7 @@ from common.data.labels.decode import decode_images, relabel
 from common.data.labels.formats import read_boxes
 from common.data.provenance import prediction_reading
 from common.data.splits import find_data, is_generated, merge_val, scored_split
-from common.display.report import publish
+from common.display.report import publish_evaluation
 from common.inference.boxes import SCORING_FLOOR, BoxPredictor
 from common.inference.loading import open_models
 from common.scoring.box_report import evaluate_boxes
@@ -31,4 +31,4 @@ def evaluate_box_files(settings: EvaluateSettings, task: str) -> None:
     if dataset.format == "voc" or task == "yolov1":
         add_voc_scores(evaluation, images, found)
     card = card.model_copy(update={"generated_data": is_generated(root)})
-    publish(evaluation, card, settings.out, history=models[0].path.parent / "results.csv")
+    publish_evaluation(evaluation, card, settings)

@@ -11,6 +11,7 @@ from common.data.store import Store
 from common.display.draw import draw_boxes, sheet, shrink, with_legend
 from common.display.report import Evaluation, Picture, Section
 from common.scoring.coco import CONFIDENCES, CocoScores
+from common.scoring.evidence import Part
 
 _EXAMPLES = 4
 
@@ -64,6 +65,6 @@ def evaluate_boxes(
             Section("Worst images", [example(*pair) for pair in ranked[::-1][:_EXAMPLES]], pairs),
         ]
 
-    # A barely trained model has its best F1 at a floor that would flood a map.
-    thresholds = [max(coco.confidence, 0.1)] * len(classes)
-    return Evaluation(scores, per_class, sections, thresholds, {"confidence": coco.confidence, "images": len(truths)})
+    evidence: dict[str, Part] = {"coco": coco.ranking, "boxes": coco.tally}
+    names, details = [truth.name for truth in truths], {"confidence": coco.confidence, "images": len(truths)}
+    return Evaluation(scores, per_class, sections, names, evidence, coco.thresholds(), details)

@@ -6,9 +6,13 @@ import hotcoco
 import numpy as np
 
 from common.boxes import Detections, to_xywh
-from common.data.labels.dataset import LabelledImage
+from common.data.labels.dataset import LabelledImage, true_counts
+from common.scoring.evidence import Ranking, Tally
 
 CONFIDENCES = np.linspace(0, 1, 201)[1:-1]
+_BOXES_FOR_OWN_FLOOR = 10
+# A barely trained model has its best F1 at a floor that would flood a map.
+_LOWEST_FLOOR = 0.1
 
 
 class CocoScores:
@@ -31,10 +35,11 @@ class CocoScores:
             np.column_stack([image_ids, to_xywh(merged.boxes), merged.scores, merged.labels])
         )
         self._most = max([1, *map(len, found)])
-        self.boxes = np.bincount(labels[~crowd], minlength=class_count)
+        self._true = true_counts(truths, class_count)
+        self.boxes = self._true.sum(0)
         self.present = self.boxes > 0
 
-        evaluation = self._evaluate()
+        self._at_all = evaluation = self._evaluate()
         evaluation.accumulate()
         assert evaluation.eval is not None
         precision = np.asarray(evaluation.eval["precision"])[..., 0, 0].clip(min=0)  # [IoU, recall, class]
@@ -51,9 +56,7 @@ class CocoScores:
             np.add.at(true[match["category_id"]], steps, hits)
         true, claimed = (counts[:, ::-1].cumsum(1)[:, -2::-1] for counts in (true, claimed))
         self.f1_by_confidence = 2 * true / np.maximum(claimed + self.boxes[:, None], 1)
-        mean_f1 = self.f1_by_confidence[self.present].sum(0)
-        ties = np.flatnonzero(mean_f1 == mean_f1.max())
-        best = ties[len(ties) // 2]
+        best = _best_floor(self.f1_by_confidence[self.present].sum(0))
         self.confidence = round(float(CONFIDENCES[best]), 3)
         """The score floor with the best mean F1, at which `precision` and `recall` are taken."""
         self.precision = true[:, best] / np.maximum(claimed[:, best], 1)
@@ -66,15 +69,36 @@ class CocoScores:
         """Truths by detections at `confidence`; the last row and column are the background."""
         return np.asarray(self._at_half.confusion_matrix(0.5, self._most, self.confidence)["matrix"], np.int64)
 
-    def image_f1(self) -> dict[int, float]:
-        """F1 at `confidence` of each image that has a truth or a detection."""
-        totals: dict[int, np.ndarray] = {}
+    def thresholds(self) -> list[float]:
+        """Each class's score floor: that of its best F1, drawn towards the common one if it has few boxes."""
+        own = np.array([CONFIDENCES[_best_floor(f1)] if f1.any() else self.confidence for f1 in self.f1_by_confidence])
+        trust = self.boxes / (self.boxes + _BOXES_FOR_OWN_FLOOR)
+        floors = (trust * own + (1 - trust) * self.confidence).clip(min=_LOWEST_FLOOR)
+        return [round(float(floor), 3) for floor in floors]
+
+    def tally(self) -> Tally:
+        """Of the detections at `confidence`."""
+        right, claimed = np.zeros((2, *self._true.shape), np.int64)
         for match in self._matches:
             scores, hits = _counted(match)
-            kept = scores >= self.confidence
-            counts = 2 * hits[kept].sum(), kept.sum() + match["gtIgnore"].count(False)
-            totals[match["image_id"]] = totals.get(match["image_id"], np.zeros(2)) + counts
-        return {image: float(true / total) for image, (true, total) in totals.items() if total}
+            kept, cell = scores >= self.confidence, (match["image_id"], match["category_id"])
+            right[cell], claimed[cell] = hits[kept].sum(), kept.sum()
+        return Tally(right, self._true, claimed)
+
+    def image_f1(self) -> dict[int, float]:
+        """F1 at `confidence` of each image that has a truth or a detection."""
+        tally = self.tally()
+        right, totals = tally.right.sum(1), (tally.true + tally.claimed).sum(1)
+        return {int(image): float(2 * right[image] / totals[image]) for image in np.flatnonzero(totals)}
+
+    def ranking(self) -> Ranking:
+        matches = [match for match in self._at_all.eval_imgs if match and match["dtScores"]]
+        counts = [len(match["dtScores"]) for match in matches]
+        images, labels = (np.repeat([match[key] for match in matches], counts) for key in ("image_id", "category_id"))
+        outcomes = [np.where(match["dtIgnore"], -1, match["dtMatched"]) for match in matches]
+        order = np.lexsort((images, [-score for match in matches for score in match["dtScores"]]))
+        merged = np.hstack([np.empty((10, 0)), *outcomes]).astype(np.int8)
+        return Ranking(images[order].astype(np.int32), labels[order].astype(np.int32), merged[:, order], self._true)
 
     def _evaluate(self, iou_limits: list[float] | None = None) -> hotcoco.COCOeval:
         evaluation = hotcoco.COCOeval(self._truth, self._found, "bbox")
@@ -84,6 +108,11 @@ class CocoScores:
             evaluation.params.iou_thrs = iou_limits
         evaluation.evaluate()
         return evaluation
+
+
+def _best_floor(f1: np.ndarray) -> int:
+    ties = np.flatnonzero(f1 == f1.max())
+    return int(ties[len(ties) // 2])
 
 
 def _counted(match: dict[str, list]) -> tuple[np.ndarray, np.ndarray]:

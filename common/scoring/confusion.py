@@ -15,16 +15,9 @@ class Confusion:
     """Rows are truths, columns predictions."""
 
     @staticmethod
-    def empty(class_count: int) -> "Confusion":
-        return Confusion(np.zeros((class_count, class_count), np.int64))
-
-    @staticmethod
     def of(truth: np.ndarray, predicted: np.ndarray, class_count: int) -> "Confusion":
         cells = np.bincount(truth.astype(np.int64) * class_count + predicted, minlength=class_count**2)
         return Confusion(cells.reshape(class_count, class_count))
-
-    def __add__(self, other: "Confusion") -> "Confusion":
-        return Confusion(self.counts + other.counts)
 
     @property
     def support(self) -> np.ndarray:

@@ -1,52 +1,47 @@
 """Pascal VOC's average precision, in its 2007 (11-point) and later (area) forms."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from common.boxes import Detections, iou
-from common.data.labels.dataset import LabelledImage
+from common.data.labels.dataset import LabelledImage, true_counts
 from common.display.report import Evaluation
+from common.scoring.evidence import Ranking
 
 
-class VocPrecision(NamedTuple):
-    eleven_point: float
-    area: float
-
-
-def voc_precision(
-    truths: Sequence[LabelledImage], found: Sequence[Detections], label: int, iou_limit: float = 0.5
-) -> VocPrecision | None:
-    """One class's average precision, or None if it has no truth that counts."""
-    scores, hits, positives = [], [], 0
-    for truth, detections in zip(truths, found, strict=True):
-        boxes, difficult = truth.boxes[truth.labels == label], truth.crowd[truth.labels == label]
-        positives += int((~difficult).sum())
-        own = detections[detections.labels == label]
-        own = own[np.argsort(-own.scores, kind="stable")]
-        hit, counted = np.zeros(len(own), bool), np.ones(len(own), bool)
-        if len(boxes) and len(own):
+def voc_ranking(
+    truths: Sequence[LabelledImage], found: Sequence[Detections], class_count: int, iou_limit: float = 0.5
+) -> Ranking:
+    ranked = [own[np.argsort(-own.scores, kind="stable")] for own in found]
+    outcomes = [np.zeros(len(own), np.int8) for own in ranked]
+    for truth, detections, outcome in zip(truths, ranked, outcomes, strict=True):
+        for label in np.intersect1d(truth.labels, detections.labels):
+            own, theirs = np.flatnonzero(detections.labels == label), truth.labels == label
             # A detection takes its best truth even if that is used up, and is then false.
-            overlaps = iou(own.boxes[:, None], boxes)
-            best, close = overlaps.argmax(1), overlaps.max(1) > iou_limit
-            counted = ~(close & difficult[best])
-            hit[np.flatnonzero(close)[np.unique(best[close], return_index=True)[1]]] = True
-        scores.append(own.scores[counted])
-        hits.append(hit[counted])
-    if not positives:
-        return None
-    true = np.concatenate(hits)[np.argsort(-np.concatenate(scores), kind="stable")].cumsum()
-    envelope = np.maximum.accumulate((true / np.arange(1, len(true) + 1))[::-1])[::-1]
-    levels = np.searchsorted(true * 10, np.arange(11) * positives)
-    return VocPrecision(
-        float(np.append(envelope, 0)[levels].mean()), float(np.diff(true, prepend=0) @ envelope / positives)
+            overlaps = iou(detections.boxes[own, None], truth.boxes[theirs])
+            close = overlaps.max(1) > iou_limit
+            own, best = own[close], overlaps.argmax(1)[close]
+            outcome[own[np.unique(best, return_index=True)[1]]] = 1
+            outcome[own[truth.crowd[theirs][best]]] = -1
+    merged = Detections.concatenate(ranked)
+    order = np.argsort(-merged.scores, kind="stable")
+    images = np.repeat(np.arange(len(found)), [len(own) for own in found])
+    return Ranking(
+        images[order], merged.labels[order], np.concatenate(outcomes)[None, order], true_counts(truths, class_count)
     )
 
 
+def voc_precision(ranking: Ranking, labels: Sequence[int]) -> tuple[float | None, float | None]:
+    """The 11-point and the area form over these classes, or None if they have no truth that counts."""
+    scores = ranking.scores(np.ones((1, len(ranking.true))), np.array(labels))
+    return (None, None) if np.isnan(scores["area"][0]) else (float(scores["eleven_point"][0]), float(scores["area"][0]))
+
+
 def add_voc_scores(evaluation: Evaluation, truths: Sequence[LabelledImage], found: Sequence[Detections]) -> None:
-    results = [voc_precision(truths, found, label) for label in range(len(evaluation.per_class))]
-    for row, result in zip(evaluation.per_class.values(), results, strict=True):
-        row |= {"voc07_ap": result and result.eleven_point, "voc12_ap": result and result.area}
-    eleven_point, area = np.mean([result for result in results if result] or [VocPrecision(0, 0)], 0).tolist()
-    evaluation.scores |= {"voc07_map": eleven_point, "voc12_map": area}
+    ranking = voc_ranking(truths, found, len(evaluation.per_class))
+    for label, row in enumerate(evaluation.per_class.values()):
+        row["voc07_ap"], row["voc12_ap"] = voc_precision(ranking, [label])
+    eleven_point, area = voc_precision(ranking, range(len(evaluation.per_class)))
+    evaluation.scores |= {"voc07_map": eleven_point or 0.0, "voc12_map": area or 0.0}
+    evaluation.evidence["voc"] = lambda: ranking

@@ -41,12 +41,15 @@ def warp(canvases: Tensor, grid: Tensor, mode: str = "bilinear") -> Tensor:
     )
 
 
-def jitter_colour(images: Tensor, settings: ColourSettings) -> Tensor:
-    """0-255 images as 0-1 images, each with its own gain, tint, saturation, contrast and noise."""
+def jitter_colour(images: Tensor, settings: ColourSettings, strength: float | Tensor = 1.0) -> Tensor:
+    """0-255 images as 0-1 images, each with its own gain, tint, saturation, contrast and noise.
+
+    `strength` scales the changes, and may be `[N, 1, 1]`.
+    """
     count, channels = images.shape[:2]
 
     def around_one(amount: float, *shape: int) -> Tensor:
-        return 1 + amount * (2 * torch.rand(count, *shape, device=images.device) - 1)
+        return 1 + amount * strength * (2 * torch.rand(count, *shape, device=images.device) - 1)
 
     # All four are linear in the pixel, so they are one small matrix and one offset an image.
     saturation, contrast = around_one(settings.saturation, 1, 1), around_one(settings.contrast, 1, 1)

@@ -31,6 +31,7 @@ class BoxData:
     store: Store
     val: list[LabelledImage]
     val_store: Store
+    test: list[LabelledImage]
 
     @property
     def fingerprint(self) -> str:
@@ -66,4 +67,4 @@ def load_box_data(
         f"{len(train):,} training images with {boxes:,} boxes of {len(dataset.classes)} classes; "
         f"{len(val):,} to validate"
     )
-    return BoxData(root, dataset.classes, train, store, val, val_store)
+    return BoxData(root, dataset.classes, train, store, val, val_store, splits.get("test", []))

@@ -23,6 +23,7 @@ from common.training.clock import Clock
 from common.training.learner import Learner
 from common.training.run import checkpoint_to_resume, claim, write_history
 from common.training.schedule import count_plateaus, rate_factor
+from common.training.sweep import sweep_runs
 from common.training.task import Task
 
 S = TypeVar("S", bound=TrainSettings)
@@ -32,6 +33,20 @@ def fit(make_task: Callable[[S, torch.device], Task], settings: S, started: floa
     """Train into `settings.out`, and report on the best epoch. A time limit counts from `started` (monotonic)."""
     folder = settings.out
     assert folder is not None
+    if not (settings.sweep or settings.variants):
+        return _fit_one(make_task, settings, folder, started)
+    from common.scoring.compare import compare
+
+    runs = {run.out: run for run in sweep_runs(settings) if run.out}
+    with claim(folder, settings):
+        for number, (out, run) in enumerate(runs.items(), 1):
+            print(f"\nRun {number} of {len(runs)}: {out.name}")
+            if not (run.resume and (out / "metrics.json").exists()):
+                _fit_one(make_task, run, out, time.monotonic())
+        compare(list(runs), folder / "compare.html")
+
+
+def _fit_one(make_task: Callable[[S, torch.device], Task], settings: S, folder: Path, started: float) -> None:
     device = choose_device(settings.device)
     for_device = settings.on_cpu if device.type == "cpu" else {}
     settings = resolve(type(settings), None, merge(settings.model_dump(), for_device) | {"on_cpu": {}})
@@ -51,7 +66,7 @@ def fit(make_task: Callable[[S, torch.device], Task], settings: S, started: floa
             best = _Loop(task, settings, device, folder, started).run(resumed)
         except torch.OutOfMemoryError:
             raise UserError("The GPU ran out of memory. Halve --batch-size and double --accumulate.") from None
-        publish(best, task.card, folder, history=folder / "results.csv")
+        publish(best, task.card, folder, folder / "results.csv")
 
 
 class _Loop:

@@ -24,7 +24,7 @@ _FREE_ON_RESUME = {
 def checkpoint_to_resume(folder: Path, settings: TrainSettings) -> Checkpoint | None:
     """The state to go on from, if any. It refuses to overwrite a run, or to resume one with other settings."""
     if not settings.resume:
-        if any((folder / name).exists() for name in ("best.pt", "last.pt", "metrics.json")):
+        if any(any(folder.glob(name)) for name in ("best.pt", "last.pt", "metrics.json", "*/last.pt")):
             raise UserError(f"{folder} already holds a run. Continue it with --resume, or choose another --out.")
         return None
     if not (folder / "last.pt").exists():

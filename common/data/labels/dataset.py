@@ -47,6 +47,11 @@ def categories(named: Iterable[tuple[int, str]]) -> list[Category]:
     return [Category(id=id, name=name, colour=distinct_colour(index)) for index, (id, name) in enumerate(named)]
 
 
+def true_counts(images: Iterable[LabelledImage], class_count: int) -> np.ndarray:
+    """`[images, classes]`: the boxes that count."""
+    return np.array([np.bincount(image.labels[~image.crowd], minlength=class_count) for image in images])
+
+
 def class_name(value: object) -> str:
     """macOS and Windows store an accented letter differently, and it must be one class on both."""
     return unicodedata.normalize("NFC", str(value).strip())

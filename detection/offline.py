@@ -1,0 +1,171 @@
+"""Copies of the images that hold rare classes, made with Albumentations, or a sheet that previews them."""
+
+import hashlib
+import os
+import tempfile
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import albumentations as A
+import numpy as np
+from filelock import FileLock
+from tqdm import tqdm
+
+from common.card import Category
+from common.data.copies import copy_suffix, save_copy
+from common.data.labels import yolo
+from common.data.labels.dataset import BoxDataset, LabelledImage, true_counts
+from common.data.splits import is_copy, mark_like
+from common.device import cpu_cores
+from common.display.draw import draw_boxes, save_picture, sheet, shrink, with_legend
+from common.display.report import format_table
+from common.errors import UserError, first_line, refuse_unknown_classes, suggestion
+from common.files import cache_folder, new_folder, remove_unused
+from common.threads import ordered_map
+from common.training.box_data import BoxData, load_box_data
+from detection.config import AugmentConfig, ClassCopies, Pipeline, TrainConfig
+from detection.regions import class_shares
+
+_MOST_AUTO_COPIES = 40
+_TRANSFORMS = {
+    name: kind for name, kind in vars(A).items() if isinstance(kind, type) and issubclass(kind, A.BasicTransform)
+}
+Copy = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Pixels, boxes and labels."""
+
+
+def augment_offline(config: AugmentConfig) -> None:
+    if config.copies is not None:
+        config.offline.factor = config.copies
+    data = load_box_data(config, "detection")
+    out, plan = config.destination(data.root), CopyPlan(data, config)
+    if config.preview:
+        plan.preview(out / "preview.jpg")
+        print(f"Wrote {out / 'preview.jpg'}; each row starts with an original.")
+    else:
+        plan.write(out)
+        print(f"Wrote {out}")
+
+
+def with_copies(data: BoxData, config: TrainConfig) -> BoxData:
+    """The data with the copies that the config asks for, which are made once and kept in the cache."""
+    if any(is_copy(image.name) for image in data.train):
+        print(f"{data.root} holds augmented copies already, so no more are made.")
+        return data
+    recipe = data.fingerprint, config.offline, config.rare_below, config.seed
+    folder = cache_folder("copies") / hashlib.sha256(repr(recipe).encode()).hexdigest()[:32]
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            remove_unused(folder.parent)
+            CopyPlan(data, config).write(folder)
+        os.utime(folder)
+    return load_box_data(config.model_copy(update={"data": str(folder)}), "detection")
+
+
+class CopyPlan:
+    """How many copies each training image gets, and through which pipeline."""
+
+    def __init__(self, data: BoxData, config: TrainConfig) -> None:
+        self._data, self._seed = data, config.seed
+        offline, names = config.offline, [category.name for category in data.classes]
+        refuse_unknown_classes("offline.classes", offline.classes, names)
+        holds = true_counts(data.train, len(names)) > 0
+        shares = class_shares(holds)
+        rare = [name for name, share in zip(names, shares, strict=True) if 0 < share < config.rare_below]
+        chosen = offline.classes or dict.fromkeys(rare, ClassCopies())
+        if offline.strategy != "multi_pipeline":
+            chosen = dict.fromkeys(chosen, ClassCopies(factor=offline.factor))
+        # Enough copies for the class to be rare no more.
+        needed = np.ceil(config.rare_below / shares.clip(min=1e-9) - 1).clip(0, _MOST_AUTO_COPIES).astype(int)
+        factors = np.zeros(len(names), int)
+        for name, copies in chosen.items():
+            factors[names.index(name)] = needed[names.index(name)] if copies.factor == "auto" else copies.factor
+        self._counts = (holds * factors).max(1)
+        if not self._counts.any():
+            raise UserError(
+                f"No image of {data.root} would be copied. Name the classes under offline.classes, with factors "
+                f"above 0, or raise --rare-below from {config.rare_below}."
+            )
+        self._leading = (holds * factors).argmax(1)
+        pipelines = offline.steps()
+        for copies in chosen.values():
+            if copies.pipeline not in pipelines:
+                raise UserError(f'There is no pipeline "{copies.pipeline}".{suggestion(copies.pipeline, pipelines)}')
+            _check(copies.pipeline, pipelines[copies.pipeline])
+        self._steps = {names.index(name): pipelines[copies.pipeline] for name, copies in chosen.items()}
+
+    def copy(self, index: int, number: int) -> Copy:
+        image = self._data.train[index]
+        # Each copy has a seed of its own, so that the threads' timing changes nothing.
+        seed = int(np.random.default_rng([self._seed, index, number]).integers(2**31))
+        boxes = A.BboxParams("pascal_voc", ["labels"], min_visibility=0.2, clip=True)
+        pipeline = A.Compose(_build(self._steps[self._leading[index]]), boxes, seed=seed)
+        try:
+            made = pipeline(image=self._data.store[index].copy(), bboxes=image.boxes, labels=image.labels)
+        except (ValueError, TypeError) as error:
+            raise UserError(f"{image.path} cannot be augmented ({first_line(error)}). Change the pipeline.") from error
+        return made["image"], np.reshape(made["bboxes"], (-1, 4)).astype(float), np.array(made["labels"], np.int64)
+
+    def preview(self, path: Path) -> None:
+        copied, panels = np.flatnonzero(self._counts), []
+        for index in copied[np.unique(self._leading[copied], return_index=True)[1]][:12]:
+            image = self._data.train[index]
+            row = [(self._data.store[index], image.boxes, image.labels), *(self.copy(index, n) for n in (1, 2, 3))]
+            for pixels, boxes, labels in row:
+                small, scale = shrink(pixels, 400)
+                panels.append(draw_boxes(small, boxes * scale, labels, self._data.classes))
+        save_picture(path, with_legend(sheet(panels, 4), self._data.classes))
+
+    def write(self, out: Path) -> None:
+        data = self._data
+        jobs = [(index, number + 1) for index, count in enumerate(self._counts) for number in range(count)]
+        with new_folder(out) as folder, tempfile.TemporaryDirectory(dir=folder.parent) as staging:
+
+            def save(position: int) -> LabelledImage:
+                index, number = jobs[position]
+                source, (pixels, boxes, labels) = data.train[index], self.copy(index, number)
+                name = Path(source.name).with_suffix(f".aug{number}{copy_suffix(source.path, pixels)}")
+                save_copy(path := Path(staging, f"{position}{name.suffix}"), pixels, data.store.pixel_sizes[index])
+                size, crowd = (pixels.shape[1], pixels.shape[0]), np.zeros(len(labels), bool)
+                return LabelledImage(path, name.as_posix(), 0, size, boxes, labels, crowd)
+
+            made = ordered_map(save, range(len(jobs)), cpu_cores())
+            write_with(data, list(tqdm(made, "augmenting", len(jobs), leave=False, disable=None)), folder)
+
+
+def write_with(data: BoxData, added: Sequence[LabelledImage], folder: Path) -> None:
+    """Write the data set with more training images, in YOLO's layout, and print what changed."""
+    first = max(image.id for image in data.train) + 1
+    train = [*data.train, *(replace(image, id=id) for id, image in enumerate(added, first))]
+    splits = {"train": train, "val": data.val} | ({"test": data.test} if data.test else {})
+    yolo.write(BoxDataset(folder, data.classes, splits, "yolo"), folder)
+    mark_like(data.root, folder)
+    print(format_table(_counts(data.classes, {"before": data.train, "after": train})))
+    print(
+        f"{len(data.train):,} training images became {len(train):,}; the {len(data.val):,} to validate are unchanged."
+    )
+
+
+def _counts(classes: Sequence[Category], sets: dict[str, list[LabelledImage]]) -> dict[str, dict[str, int]]:
+    counts = {when: true_counts(images, len(classes)) for when, images in sets.items()}
+    columns = {f"images {when}": (table > 0).sum(0) for when, table in counts.items()}
+    columns |= {f"boxes {when}": table.sum(0) for when, table in counts.items()}
+    return {item.name: {key: int(values[row]) for key, values in columns.items()} for row, item in enumerate(classes)}
+
+
+def _build(steps: Pipeline) -> list[A.BasicTransform]:
+    return [_TRANSFORMS[name](**arguments) for step in steps for name, arguments in step.items()]
+
+
+def _check(pipeline: str, steps: Pipeline) -> None:
+    for name in (name for step in steps for name in step if name not in _TRANSFORMS):
+        raise UserError(f'Pipeline "{pipeline}": Albumentations has no "{name}".{suggestion(name, _TRANSFORMS)}')
+    try:
+        with warnings.catch_warnings():
+            # Albumentations would go on without an argument that it does not know.
+            warnings.filterwarnings("error", ".*not valid for transform")
+            _build(steps)
+    except (UserWarning, ValueError, TypeError) as error:
+        raise UserError(f'Pipeline "{pipeline}": {" ".join(str(error).split())[:200]}. Mend that step.') from error

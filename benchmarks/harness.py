@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from common.device import choose_device, choose_precision, cpu_cores, has_native_bf16
+from common.device import choose_device, choose_precision, has_native_bf16
+from common.threads import cpu_cores
 
 # A child's peak memory starts at its parent's, so a small process stands in between.
 _MEASURE = """

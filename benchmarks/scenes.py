@@ -89,7 +89,7 @@ class _Bench:
             print(f"| {name} | {spread(speeds)} | {max(cost.peak_mib for cost in costs):.0f} |", flush=True)
 
     def masks(self) -> None:
-        images = [sample.image for sample in find_samples(self.root)["val"]]
+        images = [sample.path for sample in find_samples(self.root)["val"]]
         cell = min(min(image_size(path)) for path in images)
         write_mosaic(self.scene, images, self.settings.side, cell)
         write_mosaic(self.small, images, self.settings.quality_side, cell)

@@ -3,7 +3,7 @@
 import colorsys
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
 FORMAT_VERSION = 1
 CARD_KEY = "overflight"
@@ -46,11 +46,12 @@ class ModelCard(BaseModel):
     architecture: dict[str, Any] = {}
     """What the task needs, beyond the model's name, to build the network again."""
     classes: list[Category]
-    bands: tuple[int, int, int] | Literal["rgb", "grey"] = "rgb"
-    """Band numbers, or what the bands must mean."""
-    channels: int = 3
-    """The bands that the network takes. Fewer than three are repeated."""
-    stretch: tuple[float, float] | None = None
+    bands: tuple[PositiveInt, ...] | Literal["rgb", "grey"] = "rgb"
+    """Band numbers, or what the first bands must mean."""
+    band_count: Annotated[int, Field(ge=2, le=255)] = 3
+    """The bands that are read; 3 admits grey images too."""
+    stretch: tuple[tuple[float, float], ...] | None = None
+    """The values of deep images that become 0 and 255: a pair for each band, or one for all."""
     pixel_size: tuple[PositiveFloat, PositiveFloat] | None = None
     """The finest and the coarsest training pixels, in metres."""
     zoom: PositiveFloat = 1.0
@@ -63,8 +64,12 @@ class ModelCard(BaseModel):
     """Whether mirrored and turned images are valid for the model, and so can serve as views."""
     thresholds: list[float] | None = None
     """A score floor for each class of boxes; for masks, what each class's probability is divided by."""
+    nms_iou: float = 0.6
+    """Boxes of one class that overlap by more than this are one object."""
     mask_coding: dict[str, Any] | None = None
     """How the training masks stood for the classes, so that evaluation reads others alike."""
+    labelling: dict[str, Any] = {}
+    """The settings with which training read its labels."""
     chip_reading: dict[Literal["decibels", "given"], bool] | None = None
     """Whether a SAR model's stretch is in decibels, and whether it applies to 8-bit chips too."""
     val_fraction: float = 0.15
@@ -72,6 +77,11 @@ class ModelCard(BaseModel):
     merged_val: bool = False
     """Training took in the data's validation split, and held out a share of its own."""
     generated_data: bool = False
+
+    @property
+    def channels(self) -> int:
+        """Of the network's input. The bands of an image with fewer than three are repeated."""
+        return 1 if self.chip_reading else max(self.band_count, 3)
 
     @property
     def finds_boxes(self) -> bool:

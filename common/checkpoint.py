@@ -14,10 +14,11 @@ from torch import Tensor, nn
 from common.card import FORMAT_VERSION, ModelCard
 from common.errors import UserError, first_line
 from common.files import atomic
+from common.transfer import Network, load_matching
 
 Pretrained = bool | Path
 """Whether a timm backbone starts from its published weights, or the file that holds them."""
-N = TypeVar("N", bound=nn.Module)
+N = TypeVar("N", bound=Network)
 
 
 @dataclass
@@ -73,8 +74,10 @@ def initial_network(card: ModelCard, weights: str | None, build: Callable[[Model
     if checkpoint.card.task != card.task:
         raise UserError(f"{path} is a {checkpoint.card.task} model. Give a {card.task} model as --weights.")
     card.model, card.architecture = checkpoint.card.model, checkpoint.card.architecture
+    if len(checkpoint.card.classes) != len(card.classes):
+        card.architecture.setdefault("first_class_count", len(checkpoint.card.classes))
     network = build(card, False)
-    load_matching(network, checkpoint.weights, path)
+    load_matching(network, checkpoint.weights, path, checkpoint.card.names, card.names)
     return network
 
 
@@ -82,21 +85,12 @@ def _takes_tiles(network: N, card: ModelCard) -> N:
     if card.input_size is None:
         try:
             with torch.no_grad():
-                network.eval()(torch.zeros(1, 3, 64, 96))
+                network.eval()(torch.zeros(1, card.channels, 64, 96))
         except (RuntimeError, AssertionError, ValueError) as error:
             raise UserError(
                 f"{card.model} cannot take tiles of any size ({first_line(error)}). Choose another --model."
             ) from error
     return network.train()
-
-
-def load_matching(network: nn.Module, weights: dict[str, Tensor], source: Path) -> None:
-    """Start from another model's weights, except the layers that the number of classes changes."""
-    own = network.state_dict()
-    matching = {name: value for name, value in weights.items() if name in own and own[name].shape == value.shape}
-    if len(matching) < 0.6 * min(len(own), len(weights)):
-        raise UserError(f"{source} does not fit this network. Set --model to the one that it was trained as.")
-    network.load_state_dict(matching, strict=False)
 
 
 def download_failed(model: str, error: Exception) -> UserError:

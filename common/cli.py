@@ -12,20 +12,20 @@ from pydantic import NonNegativeInt, PositiveInt
 from common.card import TaskName
 from common.config import Settings, parse
 from common.errors import UserError, command, suggestion
-from common.settings import DemoSettings, ExportSettings
+from common.settings import DemoSettings, ExportSettings, InspectSettings, LabelSettings
 
 _SCRIPTS = ("train", "evaluate", "predict", "augment", "inpaint", "setup", "generate_submission", "run_pipeline")
 
 
-class ConvertSettings(Settings):
+class ConvertSettings(LabelSettings):
     """Copy a data set of boxes into another label format."""
 
     positional = ("source", "destination")
     source: Path
-    """A COCO, YOLO or VOC data set."""
+    """A data set of boxes in any format that training takes."""
     destination: Path
     """A new folder."""
-    to: Literal["coco", "yolo", "voc"]
+    to: Literal["coco", "yolo", "voc", "csv"]
 
 
 class GenerateSettings(Settings):
@@ -58,11 +58,17 @@ def _compare(settings: CompareSettings) -> None:
     compare(settings.runs, page, settings.classes)
 
 
+def _inspect(settings: InspectSettings) -> None:
+    from common.inspection.findings import inspect
+
+    inspect(settings)
+
+
 def _convert(settings: ConvertSettings) -> None:
     from common.data.labels.formats import convert
     from common.data.splits import find_data
 
-    dataset = convert(find_data(str(settings.source), "detection"), settings.destination, settings.to)
+    dataset = convert(find_data(str(settings.source), "detection"), settings.destination, settings.to, settings)
     for split, images in dataset.splits.items():
         print(f"{split}: {len(images):,} images, {sum(len(image.boxes) for image in images):,} boxes")
     print(f"Wrote {settings.destination}")
@@ -88,6 +94,7 @@ def _demo(settings: DemoSettings) -> None:
 
 
 _TOOLS: dict[str, tuple[type[Settings], Callable[[Any], None]]] = {
+    "inspect": (InspectSettings, _inspect),
     "convert": (ConvertSettings, _convert),
     "compare": (CompareSettings, _compare),
     "export": (ExportSettings, _export),

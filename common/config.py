@@ -34,6 +34,8 @@ class Settings(BaseModel):
     @field_validator("*")
     @classmethod
     def _expand_home(cls, value: Any) -> Any:
+        if isinstance(value, list):
+            return [item.expanduser() if isinstance(item, Path) else item for item in value]
         return value.expanduser() if isinstance(value, Path) else value
 
 
@@ -78,7 +80,8 @@ def read_config(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
         raise UserError(f'{path} is its own "base". Remove that key.')
     values = read_yaml(path)
     base = values.pop("base", None)
-    for name, changes in list(variants.items()) if isinstance(variants := values.get("variants"), dict) else []:
+    variants: Any = values.get("variants")
+    for name, changes in list(variants.items()) if isinstance(variants, dict) else []:
         if isinstance(changes, dict) and "base" in changes:
             variants[name] = _own_values(find_config(str(changes.pop("base")), path.parent)) | changes
     if base is None:
@@ -113,7 +116,7 @@ def read_flags(
         word = next((word for word in unknown if word.startswith("-")), unknown[0]).split("=")[0]
         raise UserError(f"Unknown argument {word}.{suggestion(word, map(_flag, [*fields, 'config']))}")
     given = vars(namespace)
-    config = given.pop("config", None)
+    config = given.pop("config", None) if default else None
     return nest(given), config
 
 

@@ -1,7 +1,6 @@
 """Choosing the device and precision, and getting the most out of them."""
 
 import ctypes
-import os
 import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -45,10 +44,6 @@ def autocast(device: torch.device, precision: Precision) -> AbstractContextManag
     # CUDA graphs cannot capture autocast's cache of weights.
     dtype = None if precision == "fp32" else DTYPES[precision]
     return torch.autocast(device.type, dtype, enabled=precision != "fp32", cache_enabled=False)
-
-
-def cpu_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def tune_for_training(device: torch.device) -> None:

@@ -8,10 +8,11 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from platformdirs import user_cache_path
@@ -19,6 +20,8 @@ from platformdirs import user_cache_path
 from common.errors import UserError, first_line
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".jp2", ".vrt", ".bmp", ".webp", ".img"}
+_STAMP = attrgetter("st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
+T = TypeVar("T")
 
 
 def cache_folder(name: str) -> Path:
@@ -63,6 +66,28 @@ def file_digest(path: Path) -> str:
         while chunk := file.read(1 << 18):
             digest.update(chunk)
     return digest.hexdigest()
+
+
+def files_digest(paths: Sequence[Path]) -> str:
+    """Of the files' content, which is read again only when the file system says that one of them has changed."""
+
+    def read() -> str:
+        return hashlib.sha256("".join(map(file_digest, paths)).encode()).hexdigest()
+
+    stamps = [(str(path), *_STAMP(path.stat())) for path in paths]
+    # A file can change again within one tick of a coarse clock.
+    if not stamps or time.time_ns() - max(max(stamp[-2:]) for stamp in stamps) < 3e9:
+        return read()
+    return remembered("digests", hashlib.sha256(repr(stamps).encode()).hexdigest()[:32], read)
+
+
+def remembered(kind: str, key: str, compute: Callable[[], T]) -> T:
+    """A result that survives JSON, from the cache if it has one under this key."""
+    path = cache_folder(kind) / f"{key}.json"
+    if not path.exists():
+        write_text(path, json.dumps(compute()))
+    result: T = read_json(path)
+    return result
 
 
 def read_text(path: Path) -> str:

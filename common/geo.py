@@ -31,6 +31,15 @@ class Grid:
         a, b, c, d, e, f = self.transform[:6]
         return points.astype(np.float64) @ np.array([[a, d], [b, e]]) + (c, f)
 
+    def to_pixels(self, points: np.ndarray) -> np.ndarray:
+        a, b, c, d, e, f = self.transform[:6]
+        return (points - (c, f)) @ np.linalg.inv([[a, d], [b, e]])
+
+    def metres_a_pixel(self) -> np.ndarray:
+        """At the centre: a row for a step across and one for a step down, each in metres east and north."""
+        centre = np.full((2, 2), (self.width / 2, self.height / 2))
+        return self._offsets(centre, centre + np.eye(2))
+
     def distances(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
         """True metres between pixel positions, whatever the projection; NaN without a georeference."""
         return np.hypot(*self._offsets(starts, ends).T)
@@ -59,6 +68,25 @@ class Grid:
         lists = (*to_degrees.transform(*starts.T.tolist()), *to_degrees.transform(*ends.T.tolist()))
         azimuth, _, distance = map(np.array, ellipsoid.inv(*lists))
         return np.stack([np.sin(np.radians(azimuth)), np.cos(np.radians(azimuth))], 1) * distance[:, None]
+
+
+def reproject(shapes: np.ndarray, source: str, target: str) -> np.ndarray:
+    """Shapely geometries in another CRS."""
+    import shapely
+
+    move = _transformer(source, target)
+    return shapes.copy() if move is None else shapely.transform(shapes, move.transform, interleaved=False)
+
+
+@cache
+def _transformer(source: str, target: str) -> Any:
+    import pyproj
+
+    systems = pyproj.CRS(source), pyproj.CRS(target)
+    # A site's local grid has no way to any other, so the two can only be taken as one.
+    if systems[0].equals(systems[1], ignore_axis_order=True) or any(crs.geodetic_crs is None for crs in systems):
+        return None
+    return pyproj.Transformer.from_crs(*systems, always_xy=True)
 
 
 @cache

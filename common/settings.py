@@ -2,15 +2,23 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+)
 
+from common.card import TaskName
 from common.config import Settings, find_config, read_flags, resolve
 from common.errors import UserError
 
-NMS_IOU = 0.6
-
+T = TypeVar("T", bound="TrainSettings")
 Fraction = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 Side = Annotated[int, Field(ge=32, multiple_of=32)]
@@ -28,12 +36,42 @@ Limits = Annotated[tuple[float, float], AfterValidator(_rising)]
 
 
 class ImagerySettings(Settings):
-    bands: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None
-    """Numbers, from 1, of the bands to use as red, green and blue. By default the file's own tags decide."""
+    bands: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] | None = None
+    """Numbers, from 1, of the bands to use, with red, green and blue first. By default the file's own tags decide."""
     stretch: Limits | None = None
-    """The values to show as black and white; 16-bit and float images need them."""
+    """The values of 16-bit and float images to show as black and white. By default, fitted in training."""
     pixel_size: PositiveFloat | None = None
     """Metres a pixel of the images, where their georeference is missing or wrong."""
+
+
+class LabelSettings(ImagerySettings):
+    labels: list[Path] = []
+    """Label files or folders that are not in the data's folder, such as the vector layers of a raster."""
+    layers: list[str] = []
+    """The vector layers to use. By default, all."""
+    class_field: str | None = None
+    """The layers' field that holds the class. By default one named like "class", or else each layer is a class."""
+    labelled_area: Path | None = None
+    """Polygons around the ground that is fully labelled; the rest is left out. By default, a layer named so."""
+    line_width: PositiveFloat | None = None
+    """Metres that lines are wide."""
+    point_size: PositiveFloat | None = None
+    """Metres across the square around each point."""
+    clip_boxes: bool = False
+    """Cut boxes to their image however far outside it they reach, and not only by a rounding error."""
+
+    @field_validator("labels", "layers", mode="before")
+    @classmethod
+    def _one_or_more(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+    def labelling(self) -> dict[str, Any]:
+        """What a model card keeps, so that evaluation reads labels as training did."""
+        kept = "class_field", "line_width", "point_size", "clip_boxes"
+        return {name: value for name in kept if (value := getattr(self, name))}
+
+    def as_in_training(self, labelling: dict[str, Any]) -> Self:
+        return self.model_copy(update=LabelSettings.model_validate(labelling).labelling() | self.labelling())
 
 
 class ColourSettings(Settings):
@@ -60,7 +98,7 @@ class AugmentSettings(ColourSettings):
 
 class TrainSettings(ImagerySettings):
     data: str
-    """The data set's folder, or generated:N for N generated scenes."""
+    """The data set's folder, a raster that has --labels, or generated:N for N generated scenes."""
     out: Path | None = None
     """The run's folder. By default, a new one under runs/."""
     resume: bool = False
@@ -127,7 +165,11 @@ class TrainSettings(ImagerySettings):
     """Use torch.compile, which takes a minute or two before the first step."""
 
 
-class TiledTrainSettings(TrainSettings):
+class LabelledTrainSettings(TrainSettings, LabelSettings):
+    """For the tasks whose labels are boxes or masks."""
+
+
+class TiledTrainSettings(LabelledTrainSettings):
     crop_size: Side = 512
     """Side of the training crops that the network sees."""
     zoom: PositiveFloat = 1.0
@@ -139,7 +181,7 @@ class TiledTrainSettings(TrainSettings):
     class_weights: dict[str, NonNegativeFloat] = {}
     """Factors on those weights, by class name."""
     freeze_to_stride: NonNegativeInt = 0
-    """Keep a pretrained timm backbone's layers up to this stride as they are, which saves their backward pass."""
+    """Keep a pretrained timm backbone's layers up to this stride as they are, if it takes its own three bands."""
     tile_size: Side = 1024
     """Largest side of a tile in prediction; stored in the model card."""
     overlap: Annotated[int, Field(ge=0, multiple_of=32)] = 128
@@ -208,6 +250,10 @@ class EvaluateSettings(ModelSettings):
     """The folder for the results."""
 
 
+class EvaluateLabelsSettings(EvaluateSettings, LabelSettings):
+    """Score a model on labelled images, and write metrics.json and report.html."""
+
+
 class PredictSettings(ModelSettings):
     input: Path
     """An image or scene, or a folder of them."""
@@ -222,8 +268,8 @@ class PredictBoxesSettings(PredictSettings):
 
     conf: Fraction | None = None
     """The score floor. By default the model's own, and 0.001 for COCO results."""
-    iou: Fraction = NMS_IOU
-    """Boxes of one class that overlap by more than this are one object."""
+    iou: Fraction | None = None
+    """Boxes of one class that overlap by more than this are one object. By default the model's own."""
     image_ids: Path | None = None
     """A COCO-style list of images, which gives COCO results their image ids."""
     format: Literal["json", "csv", "gpkg", "geojson"] | None = None
@@ -241,15 +287,32 @@ class ExportSettings(Settings):
     """The one size of input that it takes. By default 512 for ONNX, and any size for the others."""
 
 
+class InspectSettings(LabelSettings):
+    """Count a data set's classes, draw its labels, and list its faults and what its splits share."""
+
+    positional = ("path",)
+    path: Path
+    """A data set's folder, or a raster that has --labels."""
+    task: TaskName | None = None
+    """Whose data it is. By default told from the files; vector layers are taken as boxes."""
+    config: str | None = None
+    """A training config, for the classes of colour masks."""
+    out: Path | None = None
+    """The folder for report.html and faults.csv. By default, inspection/NAME."""
+
+    def over_config(self, schema: type[T]) -> T:
+        given = self.model_dump(include=set(LabelSettings.model_fields), exclude_unset=True)
+        return resolve(
+            schema, find_config(self.config) if self.config else None, given | {"data": str(self.path), "model": ""}
+        )
+
+
 class DemoSettings(ModelSettings):
     """Try models in a browser, on a page that only this machine can reach."""
 
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
     """By default, the first free one from 7860."""
     max_upload_mb: PositiveInt = 200
-
-
-T = TypeVar("T", bound=TrainSettings)
 
 
 def parse_training(schema: type[T], argv: Sequence[str] | None, default: str) -> T:

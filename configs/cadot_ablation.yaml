@@ -1,12 +1,13 @@
-# Ways to help rare classes, with one network and equal steps. Half-size images let a CPU run it.
-base: cadot.yaml
-model: resnet18.a1_in1k
+# Ways to help rare classes, with one network and equal steps. A frozen backbone and half-size images let a CPU run it.
+base: cadot_convnext.yaml
+freeze_to_stride: 32
 zoom: 0.5
 crop_size: 256
-batch_size: 4
+batch_size: 2
+lr: 2.0e-3
 crops_per_epoch: 560
-epochs: 8
-validate_every: 8
+epochs: 4
+validate_every: 4
 repeat_below: 0.0
 augment: {paste: 0}
 variants:

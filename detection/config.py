@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from common.config import Settings
-from common.settings import AugmentSettings, Fraction, OfflineSettings, Side, TiledTrainSettings
+from common.settings import AugmentSettings, Fraction, LabelSettings, OfflineSettings, Side, TiledTrainSettings
 
 Pipeline = list[dict[str, dict[str, Any]]]
 Factor = NonNegativeInt | Literal["auto"]
@@ -92,7 +92,7 @@ class AugmentConfig(OfflineSettings, TrainConfig):
     """Short for --offline.factor."""
 
 
-class PrepareSettings(Settings):
+class PrepareSettings(LabelSettings):
     """Stage images and masks of empty ground, for an image generator to paint objects of a class into."""
 
     flag_aliases = {"class": "class_name"}

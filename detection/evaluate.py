@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from common.config import parse
 from common.errors import command
-from common.settings import EvaluateSettings
+from common.settings import EvaluateLabelsSettings
 
 
 @command
 def main(argv: Sequence[str] | None = None) -> None:
-    settings = parse(EvaluateSettings, argv)
+    settings = parse(EvaluateLabelsSettings, argv)
     from common.scoring.box_files import evaluate_box_files
 
     evaluate_box_files(settings, "detection")

@@ -23,6 +23,7 @@ from detection.paste import blend_patches
 
 # Generators redraw the whole image a little, so pictures are compared blurred, and up to a change of tone.
 _BLUR = 2.0
+_SPILL = 17
 _SAME_PICTURE = 0.85
 _LEAST_CHANGE = 4.0
 _MOST_SHOWN = 200
@@ -87,19 +88,20 @@ def _check(paths: list[Path], staged: np.ndarray, region: Region) -> tuple[np.nd
     if len(paths) != 1:
         return staged, "several files have its name" if paths else "missing"
     try:
-        with Scene(paths[0], Reading(deep_stretch=(0, 65535))) as scene:
+        with Scene(paths[0], Reading(deep_stretch=((0, 65535),))) as scene:
             result = scene.read(shape=staged.shape[:2])[0]
     except UserError:
         return staged, "not a readable image"
     inside = np.zeros(staged.shape[:2], bool)
     inside[region.box.slices] = True
     before, after = (cv2.GaussianBlur(image.astype(np.float32), (0, 0), _BLUR) for image in (staged, result))
-    if not inside.all():
-        old, new = (image[~inside] - image[~inside].mean(0) for image in (before, after))
+    outside = cv2.dilate(inside.view(np.uint8), np.ones((_SPILL, _SPILL))) == 0
+    if outside.any():
+        old, new = (image[outside] - image[outside].mean(0) for image in (before, after))
         if (old * new).sum() <= _SAME_PICTURE * np.linalg.norm(old) * np.linalg.norm(new):
             return result, "not the same picture outside the mask"
         gain = np.sqrt((old**2).sum(0) / (new**2).sum(0).clip(min=1e-6))
-        offset = before[~inside].mean(0) - gain * after[~inside].mean(0)
+        offset = before[outside].mean(0) - gain * after[outside].mean(0)
         after, result = after * gain + offset, (result * gain + offset).clip(0, 255).round().astype(np.uint8)
     if np.abs(after - before)[inside].mean() < _LEAST_CHANGE:
         return result, "unchanged inside the mask"

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from common.boxes import centres, sizes
+from common.data.decode import is_gap
 from common.display.draw import save_picture
 from common.errors import UserError, refuse_unknown_classes
 from common.files import new_folder, write_text
@@ -40,8 +41,8 @@ def load_source(settings: PrepareSettings) -> BoxData:
     data = load_box_data(
         TrainConfig(model="", **settings.model_dump(include=set(TrainConfig.model_fields))), "detection"
     )
-    if data.store.shapes[0, 2] != 3:
-        raise UserError(f"{data.root} has more than three bands, and image generators paint only red, green and blue.")
+    if data.reading.band_count != 3 or data.reading.bands:
+        raise UserError(f"{data.root} is not plain red, green and blue, which is all that image generators paint.")
     return data
 
 
@@ -75,7 +76,9 @@ def prepare(settings: PrepareSettings) -> None:
                 Rect(*(box - np.tile(corner, 2)).tolist()),
             )
             pixels = data.store[index][window.slices]
-            if not np.ptp(pixels[inside.slices], (0, 1)).any():  # A collar or padding, not ground.
+            if not np.ptp(pixels[inside.slices], (0, 1)).any() or (
+                data.store.gaps[index] and is_gap(pixels[inside.slices]).any()
+            ):
                 continue
             taken[index] = np.vstack([taken[index], box])
             name = f"{len(regions) + 1:04d}_{Path(image.name).stem[:60]}"
@@ -90,7 +93,13 @@ def prepare(settings: PrepareSettings) -> None:
             raise UserError(f'The training images have no empty ground as large as a "{settings.class_name}".')
         prompt = f"{settings.class_name}, seen from directly above in an aerial photo, filling the masked area"
         write_text(folder / "prompt.txt", f"{settings.prompt or prompt}\n")
-        source = settings.model_copy(update={"data": str(data.root.resolve())})
+        source = settings.model_copy(
+            update={
+                "data": str(data.root.resolve()),
+                "labels": [path.resolve() for path in settings.labels],
+                "labelled_area": settings.labelled_area and settings.labelled_area.resolve(),
+            }
+        )
         write_text(folder / REGIONS_FILE, Staging(settings=source, regions=regions).model_dump_json(indent=1))
         (folder / "results").mkdir()
     print(

@@ -13,8 +13,9 @@ from torch.nn import functional
 from common.backbones import Normalise, create_timm, early_parameters
 from common.card import ModelCard
 from common.checkpoint import Pretrained
-from common.device import cpu_cores
 from common.errors import UserError
+from common.threads import cpu_cores
+from common.transfer import Network, take_bands
 
 # Importing Ultralytics turns off OpenCV's threads, and leaves child processes one thread.
 _had_thread_limit = "OMP_NUM_THREADS" in os.environ
@@ -28,7 +29,7 @@ if not _had_thread_limit:
 YOLO_NAME = re.compile(r"yolo(11|12|26|v8)[nsmlx]")
 
 
-class Detector(nn.Module):
+class Detector(Network):
     """In training, what Ultralytics' loss takes; else `[N, 4 + classes, anchors]` of centred boxes and scores."""
 
     model: nn.Sequential
@@ -45,6 +46,9 @@ class Detector(nn.Module):
     @property
     def head(self) -> Detect:
         return self.model[-1]
+
+    def class_layers(self) -> list[tuple[nn.Module, int]]:
+        return [(branch[-1], 1) for branch in _class_branches(self.head)]
 
     def backbone_parameters(self) -> list[nn.Parameter]:
         raise NotImplementedError
@@ -93,7 +97,26 @@ def stock_model(card: ModelCard) -> DetectionModel:
         ]
         finest = len(layout["backbone"]) + len(neck) + len(branch) - 1
         layout["head"] = [*neck, *branch, [[finest, *levels], *head]]
-    return DetectionModel(layout, ch=card.channels, nc=len(card.classes), verbose=False)
+    model = DetectionModel(layout, ch=card.channels, nc=_first_class_count(card), verbose=False)
+    _set_classes(model.model[-1], len(card.classes))
+    model.yaml["nc"] = len(card.classes)
+    return model
+
+
+def _first_class_count(card: ModelCard) -> int:
+    """The head's width follows from the number of classes, so a fine-tuned one keeps that of its first weights."""
+    return int(card.architecture.get("first_class_count", len(card.classes)))
+
+
+def _class_branches(head: Detect) -> list[Any]:
+    return [*head.cv3, *getattr(head, "one2one_cv3", [])]
+
+
+def _set_classes(head: Detect, count: int) -> None:
+    for branch in _class_branches(head) if count != head.nc else []:
+        branch[-1] = nn.Conv2d(branch[-1].in_channels, count, 1)
+    head.nc, head.no = count, head.no + count - head.nc
+    head.bias_init()
 
 
 class YoloDetector(Detector):
@@ -130,9 +153,9 @@ class TimmDetector(Detector):
         widths = [int(card.architecture["neck_width"]) * stride // 8 for stride in strides]
         neck = _Neck([backbone.feature_info.channels()[level] for level in self._levels], widths)
         Detect.legacy = False  # Class-level state, which building a YOLOv8 flips.
-        head = Detect(len(card.classes), ch=widths)
+        head = Detect(_first_class_count(card), ch=widths)
         head.stride = torch.tensor(strides).float()
-        head.bias_init()
+        _set_classes(head, len(card.classes))
         super().__init__(nn.Sequential(Normalise(backbone.pretrained_cfg), backbone, neck, head))
 
     def backbone_parameters(self) -> list[nn.Parameter]:
@@ -180,4 +203,4 @@ def build_network(card: ModelCard, pretrained: Pretrained = False) -> Detector:
         return YoloDetector(card)
     if card.model.startswith("yolo"):
         raise UserError(f'There is no model "{card.model}". Use yolo11 or yolo26 with n, s, m, l or x, as in yolo11n.')
-    return TimmDetector(card, pretrained)
+    return take_bands(TimmDetector(card, pretrained), card.channels)

@@ -14,16 +14,15 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from common.card import Category
-from common.data.copies import copy_suffix, save_copy
+from common.data.copies import copy_suffix, refuse_scenes, save_copy
 from common.data.labels import yolo
-from common.data.labels.dataset import BoxDataset, LabelledImage, true_counts
-from common.data.splits import is_copy, mark_like
-from common.device import cpu_cores
+from common.data.labels.dataset import LabelledImage, true_counts
+from common.data.splits import is_copy
 from common.display.draw import draw_boxes, save_picture, sheet, shrink, with_legend
 from common.display.report import format_table
 from common.errors import UserError, first_line, refuse_unknown_classes, suggestion
 from common.files import cache_folder, new_folder, remove_unused
-from common.threads import ordered_map
+from common.threads import cpu_cores, ordered_map
 from common.training.box_data import BoxData, load_box_data
 from detection.config import AugmentConfig, ClassCopies, Pipeline, TrainConfig
 from detection.regions import class_shares
@@ -54,6 +53,8 @@ def with_copies(data: BoxData, config: TrainConfig) -> BoxData:
     if any(is_copy(image.name) for image in data.train):
         print(f"{data.root} holds augmented copies already, so no more are made.")
         return data
+    if config.bands:
+        raise UserError('Offline copies cannot be made with "bands". Use --repeat-below and --augment.paste.')
     recipe = data.fingerprint, config.offline, config.rare_below, config.seed
     folder = cache_folder("copies") / hashlib.sha256(repr(recipe).encode()).hexdigest()[:32]
     with FileLock(folder.with_suffix(".lock")):
@@ -61,7 +62,8 @@ def with_copies(data: BoxData, config: TrainConfig) -> BoxData:
             remove_unused(folder.parent)
             CopyPlan(data, config).write(folder)
         os.utime(folder)
-    return load_box_data(config.model_copy(update={"data": str(folder)}), "detection")
+    copied = config.model_copy(update={"data": str(folder), "labels": [], "labelled_area": None})
+    return replace(load_box_data(copied, "detection"), held_out=data.held_out)
 
 
 class CopyPlan:
@@ -69,6 +71,7 @@ class CopyPlan:
 
     def __init__(self, data: BoxData, config: TrainConfig) -> None:
         self._data, self._seed = data, config.seed
+        refuse_scenes(data.store, data.root)
         offline, names = config.offline, [category.name for category in data.classes]
         refuse_unknown_classes("offline.classes", offline.classes, names)
         holds = true_counts(data.train, len(names)) > 0
@@ -126,8 +129,11 @@ class CopyPlan:
             def save(position: int) -> LabelledImage:
                 index, number = jobs[position]
                 source, (pixels, boxes, labels) = data.train[index], self.copy(index, number)
-                name = Path(source.name).with_suffix(f".aug{number}{copy_suffix(source.path, pixels)}")
-                save_copy(path := Path(staging, f"{position}{name.suffix}"), pixels, data.store.pixel_sizes[index])
+                gaps = data.store.gaps[index]
+                name = Path(source.name).with_suffix(f".aug{number}{copy_suffix(source.path, pixels, gaps)}")
+                save_copy(
+                    path := Path(staging, f"{position}{name.suffix}"), pixels, data.store.pixel_sizes[index], gaps
+                )
                 size, crowd = (pixels.shape[1], pixels.shape[0]), np.zeros(len(labels), bool)
                 return LabelledImage(path, name.as_posix(), 0, size, boxes, labels, crowd)
 
@@ -139,9 +145,7 @@ def write_with(data: BoxData, added: Sequence[LabelledImage], folder: Path) -> N
     """Write the data set with more training images, in YOLO's layout, and print what changed."""
     first = max(image.id for image in data.train) + 1
     train = [*data.train, *(replace(image, id=id) for id, image in enumerate(added, first))]
-    splits = {"train": train, "val": data.val} | ({"test": data.test} if data.test else {})
-    yolo.write(BoxDataset(folder, data.classes, splits, "yolo"), folder)
-    mark_like(data.root, folder)
+    data.write(train[len(data.train) :], folder, yolo.write)
     print(format_table(_counts(data.classes, {"before": data.train, "after": train})))
     print(
         f"{len(data.train):,} training images became {len(train):,}; the {len(data.val):,} to validate are unchanged."

@@ -36,13 +36,15 @@ def free_place(
 
 class RareObjects:
     def __init__(self, images: Sequence[LabelledImage], rare: np.ndarray) -> None:
-        self._images = images
-        by_class: dict[int, list[tuple[int, np.ndarray]]] = {}
+        whole: dict[int, list[tuple[int, np.ndarray]]] = {}
+        cut: dict[int, list[tuple[int, np.ndarray]]] = {}
         for index, image in enumerate(images):
             for box, label in zip(image.boxes[rare[image.labels]], image.labels[rare[image.labels]], strict=True):
                 patch = intersect(box.round() + np.multiply(_MARGIN, (-1, -1, 1, 1)), (0, 0, *image.size))
-                by_class.setdefault(int(label), []).append((index, patch.astype(int)))
-        self._classes = list(by_class.values())
+                at_edge = (np.abs(patch - box) < 2).any()
+                (cut if at_edge else whole).setdefault(int(label), []).append((index, patch.astype(int)))
+        # What an image's edge has cut off looks like nothing in the middle of another.
+        self._classes = list((cut | whole).values())
 
     def __bool__(self) -> bool:
         return bool(self._classes)

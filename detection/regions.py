@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from common.boxes import centres
+from common.data.decode import is_gap
 from common.data.labels.dataset import LabelledImage
 from common.data.store import Store
 
 # An image of up to this many crops a side is drawn as one.
 _WHOLE_CROPS = 2.5
+_SPOTS = (np.indices((4, 4)).reshape(2, -1).T + 0.5) / 4
 
 
 class Regions(NamedTuple):
@@ -37,6 +39,9 @@ def find_regions(images: Sequence[LabelledImage], store: Store, class_count: int
         cells = np.minimum(centres(image.boxes) // step, np.subtract(counts, 1)).astype(int)
         holds[cells[:, 0] * counts[1] + cells[:, 1], image.labels] = True
         crops = np.full(len(bounds), max(step.prod() / crop**2, 1 / len(bounds)))
+        if store.gaps[index]:
+            columns, rows = (corners[:, None] + step * _SPOTS).astype(int).transpose(2, 0, 1)
+            crops *= np.maximum(1 - is_gap(store[index][rows, columns]).mean(1), holds.any(1) / len(_SPOTS))
         parts.append((np.full(len(bounds), index), bounds, crops, holds))
     return Regions(*map(np.concatenate, zip(*parts, strict=True)))
 

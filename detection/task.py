@@ -39,12 +39,12 @@ class DetectionTask:
             architecture=config.model_dump(include={"neck_width", "stride_4_head"}),
             classes=data.classes,
             generated_data=is_generated(data.root),
-            **imagery_facts(data.store, config),
+            **imagery_facts(data.store, data.reading, config),
         )
         detector = initial_detector(self.card, config.weights)
         self.network: nn.Module = detector.to(device)
         self.backbone = detector.backbone_parameters()
-        self.frozen = detector.parameters_to_stride(config.freeze_to_stride)
+        self.frozen = detector.parameters_to_stride(config.freeze_to_stride * (self.card.band_count == 3))
         names = self.card.names
         boxes = true_counts(data.train, len(names)).sum(0)
         self._loss = DetectionLoss(detector, config, class_weights(boxes / boxes.sum(), names, config))
@@ -52,7 +52,7 @@ class DetectionTask:
         self._batches = BoxBatches(data.train, data.store, names, config)
         self.batches_per_epoch = self._batches.count
         self.validation_batches = validation_batches(data.val_store, config)
-        self.fingerprint = data.fingerprint
+        self.fingerprint, self.held_out = data.fingerprint, data.held_out
 
     def batches(self, rng: np.random.Generator, progress: float) -> Iterator[Batch]:
         return self._batches.epoch(rng, progress)

@@ -7,10 +7,11 @@ import requests
 from torch import Tensor
 
 from common.card import ModelCard
-from common.checkpoint import download_failed, initial_network, load_matching
+from common.checkpoint import download_failed, initial_network
 from common.data.download import download
 from common.errors import UserError
 from common.files import cache_folder
+from common.transfer import load_matching
 from detection.models import YOLO_NAME, Detector, build_network
 
 OFFICIAL_WEIGHTS = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
@@ -25,9 +26,10 @@ def initial_detector(card: ModelCard, weights: str | None) -> Detector:
         path = _official(path.stem)
     if not _is_ultralytics(path):
         return initial_network(card, str(path) if path.is_file() else weights, build_network)
-    card.model, state = _read_ultralytics(path)
+    card.model, state, names = _read_ultralytics(path)
+    card.architecture["first_class_count"] = len(names)
     network = build_network(card)
-    load_matching(network, state, path)
+    load_matching(network, state, path, names, card.names)
     return network
 
 
@@ -47,7 +49,7 @@ def _is_ultralytics(path: Path) -> bool:
         )
 
 
-def _read_ultralytics(path: Path) -> tuple[str, dict[str, Tensor]]:
+def _read_ultralytics(path: Path) -> tuple[str, dict[str, Tensor], list[str]]:
     from ultralytics.nn.tasks import torch_safe_load
 
     try:
@@ -62,4 +64,4 @@ def _read_ultralytics(path: Path) -> tuple[str, dict[str, Tensor]]:
     name = f"{family}{model.yaml.get('scale', '')}"
     if not YOLO_NAME.fullmatch(name):
         raise UserError(f"{path} is not a stock YOLO11 or YOLO26 detector. Give one of those as --weights.")
-    return name, model.float().state_dict()
+    return name, model.float().state_dict(), [str(model.names[number]) for number in range(len(model.names))]

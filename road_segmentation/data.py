@@ -5,11 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from common.card import NO_CLASS, Category
-from common.data.splits import find_data, pick_split, train_and_val
+from common.data.splits import find_data, pick_split
 from common.errors import UserError, some
 from common.masks.coding import Coding, survey_masks
 from common.masks.data import MaskData
-from common.masks.samples import Sample, find_samples, pair_folders
+from common.masks.drawn import find_labelled
+from common.masks.samples import Sample, mask_files, pair_folders
+from common.settings import LabelSettings
 from road_segmentation.config import TrainConfig
 
 CLASSES = [Category(id=0, name="background", colour="#000000"), Category(id=1, name="road", colour="#ff3b30")]
@@ -17,7 +19,13 @@ CLASSES = [Category(id=0, name="background", colour="#000000"), Category(id=1, n
 _CITY_OSM = {0xFF0000: 0, 0xFFFFFF: 0, 0x0000FF: 1}
 
 
-def road_coding(masks: Sequence[Path]) -> Coding:
+def road_coding(samples: Sequence[Sample]) -> Coding:
+    """It reads vector layers too, since a data set may have both kinds of label."""
+    masks = mask_files(samples)
+    return (_file_coding(masks) if masks else Coding(kind="drawn")).model_copy(update={"names": {"road": 1}, "bare": 0})
+
+
+def _file_coding(masks: Sequence[Path]) -> Coding:
     contents = survey_masks(masks)
     colours = set(contents.colours)
     if 0x0000FF in colours and colours <= _CITY_OSM.keys():
@@ -33,18 +41,26 @@ def road_coding(masks: Sequence[Path]) -> Coding:
     )
 
 
+def read_labels(root: Path, settings: LabelSettings) -> tuple[dict[str, list[Sample]], list[Category], Coding]:
+    splits = find_labelled(root, settings, one_class="road")
+    return splits, CLASSES, road_coding([sample for samples in splits.values() for sample in samples])
+
+
 def load_data(config: TrainConfig) -> MaskData:
     if config.train_images and config.train_masks:
         root, splits = config.train_images, {"train": pair_folders(config.train_images, config.train_masks)}
     else:
         root = find_data(config.data, "road_segmentation")
-        splits = find_samples(root)
+        splits = find_labelled(root, config, one_class="road")
     if config.val_images and config.val_masks:
         splits["val"] = pair_folders(config.val_images, config.val_masks)
-    train, val = train_and_val(splits, root, config.val_fraction)
-    extra: list[tuple[Sample, Coding]] = []
+    data = MaskData.of(root, splits, CLASSES, road_coding([*splits.get("train", []), *splits.get("val", [])]), config)
     for folder in config.extra_data:
-        samples = pick_split(find_samples(find_data(str(folder), "road_segmentation")), "train", folder)
-        coding = road_coding([sample.mask for sample in samples])
-        extra += [(replace(sample, scale=config.extra_scale), coding) for sample in samples]
-    return MaskData(root, CLASSES, road_coding([sample.mask for sample in (*train, *val)]), train, val, extra)
+        more, _, coding = read_labels(
+            find_data(str(folder), "road_segmentation"), LabelSettings(line_width=config.line_width)
+        )
+        data.extra = [
+            *data.extra,
+            *((replace(item, scale=config.extra_scale), coding) for item in pick_split(more, "train", folder)),
+        ]
+    return data

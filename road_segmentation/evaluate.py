@@ -10,18 +10,16 @@ from common.masks.settings import EvaluateMasksSettings
 @command
 def main(argv: Sequence[str] | None = None) -> None:
     settings = parse(EvaluateMasksSettings, argv)
-    from common.data.splits import find_data, scored_split
+    from common.data.splits import find_data
     from common.inference.loading import open_models
     from common.masks.evaluate import evaluate_masks
-    from common.masks.samples import find_samples
-    from road_segmentation.data import road_coding
+    from road_segmentation.data import read_labels
     from road_segmentation.patches import PatchF1
 
     models = open_models(settings.checkpoint, settings, "road_segmentation")
-    root, fraction = find_data(settings.data, "road_segmentation"), models[0].card.val_fraction
-    samples = scored_split(find_samples(root), settings.split, root, fraction)
-    coding = road_coding([sample.mask for sample in samples])
-    evaluate_masks(settings, models, root, samples, coding, PatchF1(samples, coding))
+    root = find_data(settings.data, "road_segmentation")
+    splits, _, coding = read_labels(root, settings.as_in_training(models[0].card.labelling))
+    evaluate_masks(settings, models, root, splits, coding, PatchF1)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from common.backbones import create_timm
 from common.card import ModelCard
 from common.checkpoint import Pretrained
 from common.masks.networks import MaskNetwork, build_mask_network, conv_norm_relu, reference_name
+from common.transfer import take_bands
 
 _VGG16 = ((3, 64, 64), (64, 128, 128), (128, 256, 256, 256), (256, 512, 512, 512), (512, 512, 512, 512))
 
@@ -119,6 +120,10 @@ class _NonLocal(nn.Module):
 
 
 def build_network(card: ModelCard, pretrained: Pretrained = False) -> MaskNetwork:
+    return take_bands(_for_three_bands(card, pretrained), card.channels)
+
+
+def _for_three_bands(card: ModelCard, pretrained: Pretrained) -> MaskNetwork:
     name = reference_name(card.model)
     if name == "segnet":
         return MaskNetwork(SegNet())

@@ -19,7 +19,7 @@ _ROAD_SHARE = 0.25
 def patch_means(values: np.ndarray) -> np.ndarray:
     """A patch at the right or bottom edge may be smaller."""
     starts = [np.arange(0, side, PATCH) for side in values.shape]
-    sums = np.add.reduceat(np.add.reduceat(values, starts[0], 0, np.float64), starts[1], 1)
+    sums = np.add.reduceat([values[top : top + PATCH].sum(0, np.float64) for top in starts[0]], starts[1], 1)
     means: np.ndarray = sums / np.outer(
         *(np.diff(at, append=side) for at, side in zip(starts, values.shape, strict=True))
     )
@@ -40,9 +40,10 @@ class PatchF1:
     def count(self, index: int, truth: np.ndarray, predicted: np.ndarray) -> tuple[int, int, int]:
         counted = truth != NO_CLASS
         # The challenge averages its anti-aliased masks as they are, not as the classes that training sees.
-        soft = self._coding.kind == "brightness"
-        brightness = read_mask(self._samples[index].mask).brightness() if soft else (truth == 1) * 255
-        true, claimed = road_patches(brightness * counted), road_patches(((predicted == 1) & counted) * 255)
+        sample, white = self._samples[index], np.uint8(255)
+        soft = self._coding.kind == "brightness" and sample.area is None and sample.label_files
+        brightness = read_mask(soft[0]).brightness() if soft else (truth == 1) * white
+        true, claimed = road_patches(brightness * counted), road_patches(((predicted == 1) & counted) * white)
         return (true & claimed).sum(), true.sum(), claimed.sum()
 
 

@@ -11,4 +11,4 @@ from road_segmentation.patches import PatchF1
 
 def make_task(config: TrainConfig, device: torch.device) -> MaskTask:
     data = load_data(config)
-    return MaskTask("road_segmentation", config, device, data, build_network, PatchF1(data.val, data.coding))
+    return MaskTask("road_segmentation", config, device, data, build_network, PatchF1(data.parts.val, data.coding))

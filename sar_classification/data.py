@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from common.card import Category
+from common.data.hold_out import HeldOut
 from common.data.splits import find_data, origin_of, pick_split, split_named
 from common.data.store import Store
 from common.errors import UserError, some
@@ -35,6 +36,7 @@ class ChipData:
     reading: ChipReading
     train: ChipSet
     val: ChipSet
+    held_out: HeldOut | None
 
 
 def load_data(config: TrainConfig) -> ChipData:
@@ -51,7 +53,12 @@ def load_data(config: TrainConfig) -> ChipData:
     if config.train_list:
         wanted = {chip.path for chip in listed}
         train = train.where(np.array([path in wanted for path in train.paths]))
-    return ChipData(root, classes, reading, train, val)
+    held = None if splits.get("val") else HeldOut(images=list(map(chip_name, val.paths)))
+    return ChipData(root, classes, reading, train, val, held)
+
+
+def chip_name(path: Path) -> str:
+    return "/".join(path.parts[-2:])
 
 
 def load_split(

@@ -1,13 +1,14 @@
 """Finding labelled chips: in class folders, or in a CSV file."""
 
-import csv
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from common.card import Category
-from common.data.labels.dataset import categories, class_name, refuse_missing_images
+from common.data.labels.dataset import categories, class_name, ordered_classes, refuse_missing_images
+from common.data.labels.finder import ImageFinder
 from common.data.splits import split_named
+from common.data.tables import CLASS_COLUMNS, FILE_COLUMNS, read_rows
 from common.errors import UserError, some
 from common.files import find_files, is_clutter, read_text, subfolders
 
@@ -15,8 +16,6 @@ MAVOC_CLASSES = (
     *("sedan", "SUV", "pickup truck", "van", "box truck", "motorcycle", "flatbed truck", "bus"),
     *("pickup truck with trailer", "flatbed truck with trailer"),
 )
-_FILE_COLUMNS = ("file", "filename", "file_name", "path", "image", "image_path", "image_name", "chip")
-_CLASS_COLUMNS = ("class", "label", "class_name", "class_id", "category", "target")
 
 
 class Chip(NamedTuple):
@@ -62,41 +61,28 @@ def _class_folders(folder: Path) -> list[Chip]:
 
 
 def _from_table(table: Path) -> dict[str, list[Chip]]:
-    lines = read_text(table).splitlines(keepends=True)
-    delimiter = max(",;\t", key="".join(lines[:20]).count)
-    rows = [
-        (number, row) for number, row in enumerate(csv.reader(lines, delimiter=delimiter), 1) if "".join(row).strip()
-    ]
-    for start, (_, row) in enumerate(rows):  # noqa: B007  Titles may stand above the header.
-        header = [cell.strip().lower().replace(" ", "_") for cell in row]
-        file, label = (
-            next((header.index(n) for n in names if n in header), None) for names in (_FILE_COLUMNS, _CLASS_COLUMNS)
-        )
-        if file is not None and label is not None:
-            break
-    else:
+    meanings = {"file": FILE_COLUMNS, "class": CLASS_COLUMNS, "split": ("split",)}
+    rows = read_rows(table, meanings, lambda found: {"file", "class"} <= found)
+    if rows is None:
         raise UserError(f'{table} needs a header with the columns "file" and "class".')
-    by_name: dict[str, list[Path]] = {}
+    images = ImageFinder(table.parent)
     splits: dict[str, list[Chip]] = {}
     missing, seen = [], set()
-    for number, row in rows[start + 1 :]:
-        cells = [cell.strip() for cell in row] + [""] * len(header)
-        if not cells[file] or not cells[label]:
+    for number, cells in rows:
+        if not cells["file"] or not cells["class"]:
             raise UserError(f"{table}, row {number} lacks its file or its class. Fill it in, or remove the row.")
-        split = split_named(cells[header.index("split")]) if "split" in header else split_named(table.stem) or "train"
+        split = split_named(cells["split"]) if "split" in cells else split_named(table.stem) or "train"
         if split is None:
             raise UserError(f"{table}, row {number}: the split must be train, val or test.")
-        path = table.parent / cells[file].replace("\\", "/")
-        if not path.is_file():
-            by_name = by_name or _by_name(find_files(table.parent))
-            if len(by_name.get(path.name, [])) != 1:
-                missing.append(cells[file])
-                continue
-            path = by_name[path.name][0]
+        named = table.parent / cells["file"]
+        path = named if named.is_file() else images.find(cells["file"], table)
+        if path is None:
+            missing.append(cells["file"])
+            continue
         if path in seen:
-            raise UserError(f"{table}, row {number} lists {cells[file]} again. Keep one row for each chip.")
+            raise UserError(f"{table}, row {number} lists {cells['file']} again. Keep one row for each chip.")
         seen.add(path)
-        splits.setdefault(split, []).append(Chip(path, class_name(cells[label])))
+        splits.setdefault(split, []).append(Chip(path, class_name(cells["class"])))
     refuse_missing_images(table, missing)
     return splits
 
@@ -129,10 +115,6 @@ def only_listed(chips: list[Chip], listing: Path, root: Path) -> list[Chip]:
 
 
 def classes_of(chips: list[Chip]) -> list[Category]:
-    """Labels that are numbers keep them as ids."""
-    labels = sorted({chip.label for chip in chips})
-    if not all(label.isdecimal() for label in labels) or len(set(map(int, labels))) < len(labels):
-        return categories(enumerate(labels))
-    labels.sort(key=int)
+    labels, ids = ordered_classes({chip.label for chip in chips})
     is_mavoc = labels == list("0123456789") and chips[0].path.name.startswith("SAR_")
-    return categories(zip(map(int, labels), MAVOC_CLASSES if is_mavoc else labels, strict=True))
+    return categories(zip(ids, MAVOC_CLASSES if is_mavoc else labels, strict=True))

@@ -7,11 +7,12 @@ from common.backbones import Normalise, create_timm
 from common.card import ModelCard
 from common.checkpoint import Pretrained
 from common.errors import UserError
+from common.transfer import Network
 
 _SHORT_NAMES = {"mobilenetv2": "mobilenetv2_100.ra_in1k", "mobilenetv3_large": "mobilenetv3_large_100.ra_in1k"}
 
 
-class ChipNetwork(nn.Module):
+class ChipNetwork(Network):
     """In training, logits of crops; otherwise probabilities of whole chips, of which it looks at the centre."""
 
     def __init__(self, card: ModelCard, pretrained: Pretrained) -> None:
@@ -34,6 +35,9 @@ class ChipNetwork(nn.Module):
                 f"{name} cannot take {self.crop} px chips at this stride. Change --crop-size or --stem-stride."
             ) from error
         self.body.train()
+
+    def class_layers(self) -> list[tuple[nn.Module, int]]:
+        return [(self.body.get_classifier(), 1)]
 
     def backbone_parameters(self) -> list[nn.Parameter]:
         fresh = {id(parameter) for layer in self.fresh for parameter in layer.parameters()}

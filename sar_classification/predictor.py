@@ -21,7 +21,12 @@ def card_reading(card: ModelCard, options: ModelOptions) -> ChipReading:
     if options.stretch:
         return ChipReading(card.input_size[0], options.stretch, given=True)
     facts = card.chip_reading or {}
-    return ChipReading(card.input_size[0], card.stretch, facts.get("decibels", False), facts.get("given", False))
+    return ChipReading(
+        card.input_size[0],
+        card.stretch[0] if card.stretch else None,
+        facts.get("decibels", False),
+        facts.get("given", False),
+    )
 
 
 class ChipPredictor:

@@ -8,7 +8,7 @@ from common.inference.loading import open_models
 from common.scoring.confusion import Confusion
 from common.scoring.evidence import Tally
 from common.settings import EvaluateSettings
-from sar_classification.data import ChipSet, load_split
+from sar_classification.data import ChipSet, chip_name, load_split
 from sar_classification.labels import read_splits
 from sar_classification.predictor import BATCH, ChipPredictor, card_reading
 
@@ -50,7 +50,7 @@ def score_chips(predictor: ChipPredictor, chips: ChipSet) -> Evaluation:
         true, claimed = (np.eye(len(names), dtype=np.uint8)[labels] for labels in (chips.labels, predicted))
         return Tally(true * claimed, true, claimed)
 
-    files = ["/".join(path.parts[-2:]) for path in chips.paths]
+    files = list(map(chip_name, chips.paths))
     return Evaluation(
         scores, per_class, sections, files, {"chips": tally}, details={"confusion": confusion.counts.tolist()}
     )

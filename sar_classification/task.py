@@ -38,7 +38,7 @@ class ChipTask:
             architecture=config.model_dump(include={"crop_size", "stem_stride", "fresh_stem"}),
             classes=data.classes,
             bands="grey",
-            stretch=data.reading.stretch,
+            stretch=(data.reading.stretch,) if data.reading.stretch else None,
             chip_reading={"decibels": data.reading.decibels, "given": data.reading.given},
             input_size=(config.chip_size, config.chip_size),
             val_fraction=config.val_fraction,
@@ -58,6 +58,7 @@ class ChipTask:
         self.batches_per_epoch = math.ceil(self._draws.sum() / config.batch_size)
         self.validation_batches = len(val.labels) / config.batch_size
         labelled = b"".join(array.tobytes() for part in (train, val) for array in (part.indices, part.labels))
+        self.held_out = data.held_out
         self.fingerprint = train.store.key + val.store.key + hashlib.sha256(labelled).hexdigest()
         print(
             f"{len(train.labels):,} training chips of {len(data.classes)} classes, "

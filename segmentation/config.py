@@ -31,6 +31,8 @@ class TrainConfig(MaskTrainSettings):
     """Each class's mask value or colour, or just the names in order of value. By default, the values in the masks."""
     ignore: list[Code] = []
     """Mask values or colours that are left out of the loss and the scores."""
+    background: bool | None = None
+    """Whether ground that no shape of a vector layer covers is a class. By default, if there is any."""
 
     @model_validator(mode="after")
     def _distinct_codes(self) -> Self:

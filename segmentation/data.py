@@ -6,15 +6,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
-from common.card import Category, distinct_colour
-from common.data.labels.dataset import image_size
+from common.card import NO_CLASS, Category, ModelCard, distinct_colour
+from common.data.labels.dataset import image_size, ordered_classes
 from common.data.painter import COVER
-from common.data.splits import find_data, is_generated, train_and_val
+from common.data.splits import find_data, is_generated, pick_split
 from common.errors import UserError, some
 from common.files import read_text
 from common.masks.coding import Coding, given_coding, survey_masks
 from common.masks.data import MaskData
-from common.masks.samples import Sample, find_samples
+from common.masks.drawn import drawn_coding, drawn_names, find_labelled, has_bare_ground
+from common.masks.samples import CLASS_NAMES, Sample, mask_files
+from common.settings import LabelSettings
 from common.tiling import Rect
 from segmentation.config import TrainConfig
 
@@ -29,9 +31,9 @@ _COLOURS = {
 }
 
 
-def read_splits(root: Path) -> dict[str, list[Sample]]:
+def read_splits(root: Path, settings: LabelSettings) -> dict[str, list[Sample]]:
     """By folders, or by `train.txt`, `val.txt` and `test.txt`, which list images or LandCover.ai's tiles of them."""
-    splits = find_samples(root)
+    splits = find_labelled(root, settings)
     lists = {split: path for split in ("train", "val", "test") if (path := root / f"{split}.txt").is_file()}
     if "train" not in lists or len(splits) > 1:
         return splits
@@ -69,11 +71,11 @@ def _listed(source: Path, names: list[str], samples: dict[str, Sample]) -> list[
             "this is not the official split."
         )
     for photo, numbers in tiles.items():
-        size = image_size(samples[photo].image)
+        size = image_size(samples[photo].path)
         windows = tuple((f"{photo}_{number}", official_tile(number, size[0])) for number in numbers)
         if partial := [name for name, rect in windows if rect.right > size[0] or rect.bottom > size[1]]:
             raise UserError(
-                f"{source} lists {partial[0]}, which is not a whole tile of {samples[photo].image}. "
+                f"{source} lists {partial[0]}, which is not a whole tile of {samples[photo].path}. "
                 "Use the original photo."
             )
         whole.append(replace(samples[photo], windows=windows))
@@ -88,19 +90,56 @@ def official_tile(number: int, width: int) -> Rect:
 
 def load_data(config: TrainConfig) -> MaskData:
     root = find_data(config.data, "segmentation")
-    train, val = train_and_val(read_splits(root), root, config.val_fraction)
+    return MaskData.of(root, *read_labels(root, config), config)
+
+
+def read_labels(root: Path, config: TrainConfig) -> tuple[dict[str, list[Sample]], list[Category], Coding]:
+    splits = read_splits(root, config)
+    samples = [*pick_split(splits, "train", root), *splits.get("val", [])]
+    if not samples[0].label_files:
+        return splits, *_drawn_classes(splits, config)
     codes = config.classes
-    if not codes and (is_generated(root) or _LANDCOVER_AI_NAME.match(Path(train[0].names[0]).stem)):
+    if not codes and (root / CLASS_NAMES).is_file():
+        codes = {name: value for value, name in enumerate(read_text(root / CLASS_NAMES).strip().splitlines())}
+    if not codes and (is_generated(root) or _LANDCOVER_AI_NAME.match(Path(samples[0].names[0]).stem)):
         codes = {name: value for value, name in enumerate(COVER)}  # The generated scenes have LandCover.ai's classes.
     if not codes:
-        contents = survey_masks([sample.mask for sample in (*train, *val)])
+        contents = survey_masks(mask_files(samples))
         if contents.is_dark_and_bright:
-            return MaskData(
-                root, _categories({"background": 0, "foreground": 1}), Coding(kind="brightness"), train, val
-            )
+            return splits, _categories({"background": 0, "foreground": 1}), Coding(kind="brightness")
         contents.refuse_colours()
         codes = _found_classes([value for value in contents.values if value not in config.ignore], root)
-    return MaskData(root, _categories(codes), given_coding(codes, config.ignore), train, val)
+    return splits, _categories(codes), given_coding(codes, config.ignore)
+
+
+def _drawn_classes(splits: dict[str, list[Sample]], config: TrainConfig) -> tuple[list[Category], Coding]:
+    ignored = set(map(str, config.ignore))
+    names, ids = ordered_classes(drawn_names(splits) - ignored)
+    codes = config.classes or dict(zip(names, ids, strict=True))
+    wanted = has_bare_ground(splits["train"]) if config.background is None else config.background
+    has_background = any(name.lower() == "background" for name in codes)
+    if wanted and not has_background:
+        shift = int(0 in codes.values())
+        codes = {"background": 0} | {
+            name: code if isinstance(code, str) else code + shift for name, code in codes.items()
+        }
+        print('Ground that no shape covers is "background"; --no-background leaves it out.')
+    if len(codes) > 254:
+        raise UserError(f"The labels have {len(codes):,} classes, and 254 is the most. Check --class-field.")
+    classes = _categories(codes)
+    aliases = {str(code): list(codes).index(name) for name, code in config.classes.items()}
+    return classes, drawn_coding(splits, classes, aliases | dict.fromkeys(ignored, NO_CLASS), wanted)
+
+
+def evaluation_coding(splits: dict[str, list[Sample]], card: ModelCard) -> Coding:
+    """The labels may be of the other kind than those of training."""
+    trained = Coding.model_validate(card.mask_coding)
+    if names := drawn_names(splits):
+        bare = trained.bare != NO_CLASS or trained.kind != "drawn"
+        return drawn_coding(
+            splits, card.classes, {name: trained.names[name] for name in names & set(trained.names)}, bare
+        )
+    return given_coding({item.name: item.id for item in card.classes}, []) if trained.kind == "drawn" else trained
 
 
 def _found_classes(values: list[int], root: Path) -> dict[str, int | str]:

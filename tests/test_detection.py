@@ -16,10 +16,10 @@ from pycocotools.cocoeval import COCOeval
 from safetensors.torch import save_file
 
 from common.card import GENERATED_NOTE, ModelCard
-from common.checkpoint import load_matching
 from common.data.labels.dataset import categories
 from common.data.splits import find_data
 from common.errors import UserError
+from common.transfer import load_matching
 from detection import weights
 from detection.config import TrainConfig
 from detection.loss import DetectionLoss
@@ -56,7 +56,7 @@ def test_a_stride_4_head_adds_a_level_and_takes_the_stock_weights(model):
     assert (output[0, 0, 1:24] - output[0, 0, :23]).mean().item() == pytest.approx(4, abs=0.2)
     if model.startswith("yolo"):
         stock = build_network(card(model))
-        load_matching(network, stock.state_dict(), Path())
+        load_matching(network, stock.state_dict(), Path(), "ab", "ab")
         torch.testing.assert_close(network.model[22].state_dict(), stock.model[22].state_dict())
 
 
@@ -195,12 +195,13 @@ def test_stock_ultralytics_trains_on_our_conversion_and_we_go_on_from_its_weight
     file = tmp_path / "ultralytics/weights/last.pt"
     theirs = torch.load(file, weights_only=False)["model"].float().state_dict()
     asked = card("yolo11m")
+    asked.classes = categories(enumerate(["café", "boat"]))
     torch.testing.assert_close(weights.initial_detector(asked, str(file)).state_dict(), theirs)
     assert asked.model == "yolo11n"
 
     urls = []
     monkeypatch.setattr(weights, "download", lambda url, path: urls.append(url) or file)
-    torch.testing.assert_close(weights.initial_detector(card("yolo11n"), "pretrained").state_dict(), theirs)
+    torch.testing.assert_close(weights.initial_detector(asked, "pretrained").state_dict(), theirs)
     assert urls == [f"{weights.OFFICIAL_WEIGHTS}/yolo11n.pt"]
 
 

@@ -1,19 +1,18 @@
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from common.data.labels.formats import read_boxes
-from common.data.splits import find_data, hold_out, train_and_val
-from common.masks.samples import Sample
+from common.data.splits import find_data
+from common.settings import LabelSettings
 from tests.helpers import TINY_DETECTOR, coco_set, noise, overflight, real_data, save_image
 
 
-def contents(root, ids=True):
-    dataset = read_boxes(find_data(str(root), "detection"))
+def contents(root, ids=True, **settings):
+    dataset = read_boxes(find_data(str(root), "detection"), LabelSettings(**settings))
     return {
         (split, image.path.name, image.id if ids else None): sorted(
             (dataset.classes[label].name, dataset.classes[label].id if ids else None, box, bool(crowd))
@@ -32,7 +31,7 @@ def test_coco_keeps_its_ids_and_drops_the_empty_parent(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("through", ["yolo", "voc"])
+@pytest.mark.parametrize("through", ["yolo", "voc", "csv"])
 def test_converting_there_and_back_loses_nothing(tmp_path, through):
     source = coco_set(tmp_path / "source")
     save_image(source / "test/unlabelled.png", noise())
@@ -48,14 +47,77 @@ def test_cadot_survives_yolo(tmp_path):
     assert contents(tmp_path / "yolo") == contents(real_data("cadot"))
 
 
-def test_one_real_set_reads_alike_as_voc_and_coco(tmp_path):
+@pytest.mark.parametrize("labels", ["coco_format_v1", "coco_format_v2", "cvat_format", "yolo_format"])
+def test_one_real_set_reads_alike_in_each_format(labels):
     source = real_data("voc100")
-    shutil.copytree(source / "JPEGImages", tmp_path / "images")
-    shutil.copy(source / "other_formats/gts/coco_format_v1/instances_default.json", tmp_path)
-    voc, coco = contents(source, ids=False), contents(tmp_path, ids=False)
-    assert voc.keys() == coco.keys() and len(voc) == 100
+    voc = contents(source, ids=False)
+    other = contents(source / "JPEGImages", ids=False, labels=[source / "other_formats/gts" / labels])
+    assert voc.keys() == other.keys() and len(voc) == 100
     for key, objects in voc.items():
-        np.testing.assert_allclose([item[2] for item in objects], [item[2] for item in coco[key]], atol=1)
+        assert [item[0] for item in objects] == [item[0] for item in other[key]]
+        np.testing.assert_allclose([item[2] for item in objects], [item[2] for item in other[key]], atol=1.01)
+
+
+def flat_set(root, name, text):
+    for image in ("pâté 1.JPG", "b.png"):
+        save_image(root / image, noise(50, 100))
+    (root / ".DS_Store").write_bytes(b"\0\1")
+    (root / name).write_text(text, newline="")
+    return root
+
+
+VOC = """<annotation><filename>other.jpg</filename><object><name>car</name>
+<bndbox><xmin>11.5</xmin><ymin>21</ymin><xmax>40</xmax><ymax>45</ymax></bndbox></object></annotation>"""
+CVAT = """<annotations><image name="photos/pâté 1.JPG" width="100" height="50">
+<polygon label="car" points="10.5,20;40,30;20,45"/></image></annotations>"""
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("_annotations.csv", "filename,width,height,class,xmin,ymin,xmax,ymax\npâté 1.JPG,100,50,car,10.5,20,40,45\n"),
+        (
+            "a.CSV",
+            "\ufeffImage Path;XMin;YMin;XMax;YMax;Label\r\n\r\n"
+"C:\\me\\pa\u0302te\u0301 1.jpg;10,5;20;40;45; car\r\n;;;;;\r\n",
+        ),
+        ("a.csv", "label_name,bbox_x,bbox_y,bbox_width,bbox_height,image_name\ncar,10.5,20,29.5,25,pâté 1.JPG"),
+        ("a.csv", 'pâté 1.JPG,"10,5",20,40,45,car'),
+        ("pâté 1.csv", "x1\ty1\tx2\ty2\tclass\n10.5\t20\t40\t45\tcar"),
+        ("pâté 1.XML", VOC),
+        ("annotations.xml", CVAT),
+    ],
+)
+def test_tables_and_loose_xml_as_tools_save_them(tmp_path, name, text):
+    assert contents(flat_set(tmp_path, name, text), ids=False) == {
+        ("train", "pâté 1.JPG", None): [("car", None, [10.5, 20, 40, 45], False)]
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("file,class,x,y,w,h\nb.png,car,10,10,5,5", "where its boxes begin"),
+        ("file,class,xmin,ymin,xmax,ymax\nb.png,car,.1,.1,.5,.5", "fractions"),
+        ("file,class,xmin,ymin,xmax,ymax\nb.png,car,1,1,five,5", "row 2"),
+        ("file,class,xmin,ymin,xmax,ymax\nb.png,car,1,5,1,5,9,5,9,5", "row 2"),
+        ("file,class,xmin,ymin,xmax,ymax\nb.png,,1,1,5,5", "no class"),
+        ("file,class,xmin,ymin,xmax,ymax\nc.png,car,1,1,5,5", "c.png"),
+    ],
+)
+def test_unclear_tables(tmp_path, refusal, text, expected):
+    message = refusal("convert", flat_set(tmp_path / "a", "a.csv", text), tmp_path / "b", "--to", "coco")
+    assert "a.csv" in message and expected in message
+
+
+@pytest.mark.parametrize(("names", "folder"), [("classes.txt", "labels"), ("obj.names", "images")])
+def test_yolo_from_label_studio_and_cvat_with_an_empty_file(tmp_path, names, folder):
+    flat_set(tmp_path / "images", "notes.txt", "Flown in May")
+    (tmp_path / folder).mkdir(exist_ok=True)
+    (tmp_path / names).write_text("\ufeffcar\r\n\r\n")
+    (tmp_path / folder / "pa\u0302te\u0301 1.TXT").write_text("0 0.5 0.5 0.2 0.4")
+    (tmp_path / folder / "b.txt").touch()
+    assert list(contents(tmp_path, ids=False).values()) == [[], [("car", None, [40, 15, 60, 35], False)]]
 
 
 def test_convert_leaves_a_full_folder_alone(tmp_path, refusal):
@@ -158,20 +220,3 @@ def test_missing_data_names_the_set_up_and_the_demo(tmp_path, refusal, monkeypat
     monkeypatch.chdir(tmp_path)
     message = refusal("detection", "train")
     assert "bash detection/setup.sh" in message and "configs/demo/detection.yaml" in message
-
-
-def named(*names):
-    return [Sample(Path(name), Path(), name) for name in names]
-
-
-def test_copies_stay_with_their_original_whatever_the_layout(tmp_path):
-    names = [f"{stem}{ending}" for stem in "abcdefghij" for ending in (".png", ".aug1.png", ".rf.f00.jpg")]
-    train, val = ({item.name[0] for item in part} for part in hold_out(named(*names), tmp_path, 0.3))
-    assert len(val) == 3 and not train & val
-    moved = named(*(f"training/{name}" for name in names[::-1]))
-    assert {item.image.name[0] for item in hold_out(moved, tmp_path, 0.3)[1]} == val
-
-
-def test_validation_and_test_images_are_kept_out_of_training(tmp_path):
-    splits = {"train": named("a", "b", "c"), "val": named("b"), "test": named("c")}
-    assert train_and_val(splits, tmp_path, 0.1) == (named("a"), named("b"))

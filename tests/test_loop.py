@@ -27,6 +27,7 @@ CPU = torch.device("cpu")
 class Line:
     """Learn y = 3x."""
 
+    held_out = None
     fixed_shapes = True
     monitor, fingerprint, batches_per_epoch, validation_batches = "score", "data", 10, 1
 

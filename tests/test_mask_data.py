@@ -3,10 +3,10 @@ import pytest
 from PIL import Image
 
 from common.config import parse
-from common.data.imagery import Reading
 from common.data.labels.dataset import image_size
 from common.errors import UserError
-from common.masks.samples import find_samples
+from common.masks.coding import read_mask
+from common.masks.samples import Sample, find_samples
 from road_segmentation import data as road_data
 from road_segmentation.config import TrainConfig as RoadConfig
 from segmentation.config import TrainConfig
@@ -32,7 +32,7 @@ def data_with(root, *masks, **settings):
 
 
 def labels_of(data):
-    return [decode(Reading())[0][..., -1] for decode in (data.decode_train, data.decode_val)]
+    return [decode()[0][..., -1] for decode in (data.decode_train, data.decode_val)]
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_layouts(tmp_path, image, mask):
     for name in (image, mask, "test/unlabelled.png", "__MACOSX/masks/._a.png"):
         save_image(tmp_path / name, LABELS)
     [(split, [sample])] = find_samples(tmp_path).items()
-    assert (split, sample.image, sample.mask) == ("train", tmp_path / image, tmp_path / mask)
+    assert (split, sample.path, sample.mask) == ("train", tmp_path / image, tmp_path / mask)
     save_image(tmp_path / image.replace("a_", "z_").replace("/a.", "/z.").replace("1_", "2_"), LABELS)
     with pytest.raises(UserError, match="There is no mask for"):
         find_samples(tmp_path)
@@ -141,16 +141,16 @@ def test_whole_photos_and_precut_tiles_are_the_same_data(tmp_path):
             (root / f"{split}.txt").write_text("".join(f"{photo}_{number}\r\n" for number in numbers))
         data = load_data(TrainConfig(data=str(root), model=""))
         assert [category.name for category in data.classes] == ["background", "building", "woodland", "water", "road"]
-        train, val = data.decode_train(Reading()), data.decode_val(Reading())
+        train, val = data.decode_train(), data.decode_val()
         assert (len(train), len(val)) == (2, 1)
         np.testing.assert_array_equal([train[0], train[1], val[0]], [tiles[0], tiles[4], tiles[3]])
 
 
 def test_dubai():
     data = load_data(parse(TrainConfig, ["--data", str(real_data("dubai"))], "configs/dubai.yaml"))
-    assert (len(data.train), len(data.val)) == (48, 12)
-    store = data.decode_val(Reading())
-    for index, sample in enumerate(data.val):
+    assert (len(data.parts.train), len(data.parts.val)) == (48, 12)
+    store = data.decode_val()
+    for index, sample in enumerate(data.parts.val):
         is_water = (np.array(Image.open(sample.mask).convert("RGB")) == (0xE2, 0xA9, 0x29)).all(2)
         np.testing.assert_array_equal(store[index][..., -1] == 3, is_water)
 
@@ -161,8 +161,8 @@ def test_city_osm_adds_to_training_only(tmp_path):
         save_image(tmp_path / f"berlin{number}_image.png", noise(*LABELS.shape))
         save_image(tmp_path / f"berlin{number}_labels.png", mask)
     data = road_data.load_data(RoadConfig(data="generated:2", model="", extra_data=[tmp_path], extra_scale=0.5))
-    store = data.decode_train(Reading())
-    assert (len(store), len(data.val)) == (4, 2)
+    store = data.decode_train()
+    assert (len(store), len(data.parts.val)) == (4, 2)
     np.testing.assert_array_equal(store[2][..., -1], LABELS[::2, ::2] == 1)
     assert not store[3][..., -1].any()
 
@@ -189,9 +189,9 @@ def test_offline_copies_keep_masks_on_their_pixels_and_repeat(tmp_path):
     for path in (tmp_path / "one").rglob("*.png"):
         assert path.read_bytes() == (tmp_path / "two" / path.relative_to(tmp_path / "one")).read_bytes()
     data = load_data(TrainConfig(data=str(tmp_path / "one"), model="", **BY_COLOUR))
-    store = data.decode_train(Reading())
-    assert len({store[index].tobytes() for index in range(len(store))}) == 4
-    assert all((store[index][..., :3].argmax(2) == store[index][..., 3]).mean() > 0.97 for index in range(4))
+    store = data.decode_train()
+    assert len({store[index].tobytes() for index in range(len(store))}) == 3, "the original is the validation image too"
+    assert all((store[index][..., :3].argmax(2) == store[index][..., 3]).mean() > 0.97 for index in range(3))
     np.testing.assert_array_equal(labels_of(data)[1], LABELS)
     overflight(*words, "--out", tmp_path / "sheet", "--preview")
     assert [path.name for path in (tmp_path / "sheet").iterdir()] == ["preview.jpg"]
@@ -210,7 +210,7 @@ def test_the_reference_offline_road_copies(tmp_path):
     )
     masks = tmp_path / "train/masks"
     assert len(list(masks.iterdir())) == 2 * 11
-    copies = road_data.load_data(RoadConfig(data=str(tmp_path), model="")).decode_train(Reading())
+    copies = road_data.load_data(RoadConfig(data=str(tmp_path), model="")).decode_train()
     assert copies.pixel_sizes == pytest.approx([0.3] * 22, abs=0.001)
     np.testing.assert_array_equal(
         read_band(masks / "train_0000.aug5.png"), np.rot90(read_band(masks / "train_0000.png"))
@@ -228,7 +228,9 @@ def test_the_reference_offline_road_copies(tmp_path):
 )
 def test_road_masks_with_a_nodata_value(tmp_path, values, nodata, expected):
     path = save_raster(tmp_path / "a.tif", np.int16(values)[LABELS], nodata=nodata)
-    np.testing.assert_array_equal(road_data.road_coding([path]).decode(path), np.array(expected)[LABELS])
+    np.testing.assert_array_equal(
+        road_data.road_coding([Sample(path, path, "")]).decode(read_mask(path), path), np.array(expected)[LABELS]
+    )
 
 
 def test_many_classes_are_not_taken_for_anti_aliasing(tmp_path):
@@ -238,7 +240,7 @@ def test_many_classes_are_not_taken_for_anti_aliasing(tmp_path):
 
 def test_an_edited_side_car_is_not_served_from_the_cache(tmp_path):
     data = data_with(tmp_path, LABELS)
-    assert data.decode_train(Reading()).pixel_sizes == [None]
+    assert data.decode_train().pixel_sizes == [None]
     place = "<SRS>EPSG:32631</SRS><GeoTransform>500000, 2, 0, 5400000, 0, -2</GeoTransform>"
     (tmp_path / "train/images/a.jpg.aux.xml").write_text(f"<PAMDataset>{place}</PAMDataset>")
-    assert data.decode_train(Reading()).pixel_sizes == pytest.approx([2], abs=0.01)
+    assert data.decode_train().pixel_sizes == pytest.approx([2], abs=0.01)

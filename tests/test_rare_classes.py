@@ -16,7 +16,7 @@ def data(tmp_path):
     for split, count in (("train", 20), ("valid", 2)):
         images, notes = [], []
         for id in range(count):
-            ground = np.array(Image.fromarray(noise(12, 16, id) // 2).resize((128, 96), Image.BICUBIC))
+            ground = np.array(Image.fromarray(noise(12, 16, id + count) // 2).resize((128, 96), Image.BICUBIC))
             for category, (x, y, width, height) in [(1, (4, 4, 20, 10)), (2, (60, 50, 30, 20))][: 1 + (id == 0)]:
                 ground[y : y + height, x : x + width] = (255, 0, 0) if category == 1 else (0, 255, 0)
                 notes.append({"id": len(notes), "image_id": id, "category_id": category, "bbox": [x, y, width, height]})
@@ -116,7 +116,7 @@ def test_inpainting_from_prepare_to_merge(data, tmp_path, refusal):
         mask = np.array(Image.open(staged / "masks" / f"{region['name']}.png")) > 0
         originals.append((original := np.array(Image.open(staged / "images" / f"{region['name']}.png")), mask))
         painted = Image.fromarray(np.where(mask[..., None], np.uint8((0, 255, 0)), original))
-        redrawn = Image.fromarray(original + 20).filter(ImageFilter.GaussianBlur(0.6)).resize((300, 300))
+        redrawn = Image.fromarray(original.clip(max=235) + 20).filter(ImageFilter.GaussianBlur(0.6)).resize((300, 300))
         results = [
             (painted.resize((512, 512)), ".JPG"),
             (painted.convert("RGBA"), ".webp"),

@@ -146,8 +146,8 @@ INFRARED = np.indices((420, 600))[1].astype(np.uint8) // 2
         (np.dstack([INFRARED, SCENE]), "gray undefined undefined undefined", ("--bands", 2, 3, 4), {}),
         (np.dstack([INFRARED, SCENE]), "gray undefined undefined undefined", (), {"bands": (2, 3, 4)}),
         (SCENE * np.uint16(12) + 100, None, ("--stretch", 100, 3160), {}),
-        (SCENE * np.uint16(12) + 100, None, (), {"stretch": (100, 3160)}),
-        (SCENE, None, (), {"stretch": (100, 3160)}),
+        (SCENE * np.uint16(12) + 100, None, (), {"stretch": [(100, 3160)]}),
+        (SCENE, None, (), {"stretch": [(100, 3160)]}),
     ],
 )
 def test_bands_and_stretch(predict, tmp_path, pixels, meanings, flags, facts):
@@ -160,7 +160,7 @@ def test_bands_and_stretch(predict, tmp_path, pixels, meanings, flags, facts):
     [
         (SCENE.astype(np.uint16), {}, "--stretch"),
         (SCENE.astype(np.float32) / 255, {}, "--stretch"),
-        (SCENE.astype(np.float32) / 255, {"stretch": (0, 3000)}, "--stretch"),
+        (SCENE.astype(np.float32) / 255, {"stretch": [(0, 3000)]}, "--stretch"),
         (SCENE[..., 0], {}, "--bands 1 1 1"),
         (np.dstack([SCENE, SCENE]), {}, "--bands"),
         (SCENE, {"pixel_size": (0.02, 0.02)}, "--pixel-size"),

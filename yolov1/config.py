@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from common.settings import BelowOne, ColourSettings, OfflineSettings, Side, TrainSettings
+from common.settings import BelowOne, ColourSettings, LabelledTrainSettings, OfflineSettings, Side
 
 
 class YoloAugment(ColourSettings):
@@ -19,7 +19,7 @@ class YoloAugment(ColourSettings):
     """Turn half of the images upside down, which suits overhead and microscope images."""
 
 
-class TrainConfig(TrainSettings):
+class TrainConfig(LabelledTrainSettings):
     """Train YOLOv1 on VOC, COCO or YOLO labels."""
 
     flag_aliases = {"S": "grid", "B": "boxes_per_cell"}

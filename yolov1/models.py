@@ -15,6 +15,7 @@ from torch.nn import functional
 from common.backbones import Normalise, create_timm
 from common.card import ModelCard
 from common.checkpoint import Pretrained
+from common.transfer import Network
 
 POOL = None
 # (kernel, filters, stride). The paper's last four convolutions belong to its head.
@@ -114,7 +115,7 @@ class ConvolutionalHead(nn.Module):
         return cells.float().sigmoid().permute(0, 2, 3, 1)
 
 
-class YoloV1(nn.Module):
+class YoloV1(Network):
     """The `[N, S, S, 5B + C]` grid in training; else `[N, 4 + C, S * S * B]` centred pixel boxes and scores."""
 
     def __init__(self, card: ModelCard, pretrained: Pretrained) -> None:
@@ -132,11 +133,15 @@ class YoloV1(nn.Module):
             resnet = create_timm(f"{card.model}.a1_in1k", pretrained, features_only=True, out_indices=(3, 4))
             self.backbone, channels = resnet, resnet.feature_info.channels()
         outputs = 5 * self.boxes_per_cell + len(card.classes)
-        self.head: nn.Module
+        self.head: ConnectedHead | ConvolutionalHead
         if shape["head"] == "connected":
             self.head = ConnectedHead(channels[-1], self.size, grid, outputs, float(shape["dropout"]), batch_norm)
         else:
             self.head = ConvolutionalHead(channels, grid, self.boxes_per_cell, outputs)
+
+    def class_layers(self) -> list[tuple[nn.Module, int]]:
+        head = self.head
+        return [(head.connected[-1], head.grid**2) if isinstance(head, ConnectedHead) else (head.layers[-1], 1)]
 
     def forward(self, images: Tensor) -> Tensor:
         cells: Tensor = self.head(self.backbone(self.normalise(images)))

@@ -8,8 +8,7 @@ import torch
 from tqdm import tqdm
 
 from common.data.labels import voc
-from common.data.labels.dataset import BoxDataset, LabelledImage
-from common.data.splits import mark_like
+from common.data.labels.dataset import LabelledImage
 from common.display.draw import draw_boxes, save_picture, sheet, with_legend
 from common.files import new_folder
 from common.training.box_data import load_box_data
@@ -42,6 +41,5 @@ def augment_offline(config: AugmentConfig) -> None:
                 name = Path(source.name).with_suffix(f".aug{number}.jpg").as_posix()
                 save_picture(path := Path(staging, f"{len(train)}.jpg"), pixels)
                 train.append(LabelledImage(path, name, len(train), size, boxes, labels, np.zeros(len(labels), bool)))
-        voc.write(BoxDataset(folder, data.classes, {"train": train, "val": data.val}, "voc"), folder)
-        mark_like(data.root, folder)
+        data.write(train[len(data.train) :], folder, voc.write)
     print(f"Wrote {len(train):,} training images and {len(data.val):,} unchanged ones to validate on to {out}")

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from common.backbones import early_parameters
 from common.card import ModelCard
 from common.checkpoint import initial_network
+from common.data.provenance import reading_facts
 from common.data.splits import is_generated
 from common.display.report import Evaluation
 from common.scoring.voc import add_voc_scores
@@ -32,11 +33,12 @@ class YoloTask:
             model=config.model,
             architecture=config.model_dump(include={"head", "grid", "boxes_per_cell", "dropout"}),
             classes=data.classes,
-            bands=config.bands or "rgb",
             input_size=size,
+            nms_iou=0.45,  # Neighbouring cells never learn to agree, so their boxes of one object overlap less.
             merged_val=config.merge_val,
             generated_data=is_generated(data.root),
-            **config.model_dump(include={"stretch", "val_fraction"}),
+            val_fraction=config.val_fraction,
+            **reading_facts(data.reading, config),
             **config.augment.model_dump(include={"flips", "turns"}),
         )
         network = initial_network(self.card, config.weights, build_network)
@@ -49,7 +51,7 @@ class YoloTask:
         self._batches = GridBatches(data, self._config)
         self.batches_per_epoch = self._batches.count
         self.validation_batches = len(data.val) / config.batch_size
-        self.fingerprint = data.fingerprint
+        self.fingerprint, self.held_out = data.fingerprint, data.held_out
         self._lost, total = self._batches.lost_objects()
         self._note = (
             f"{self._lost:,} of {total:,} training objects ({self._lost / total:.1%}) share their cell with another "

@@ -7,20 +7,39 @@ import rasterio
 from affine import Affine
 from PIL import Image
 
+from common.data.imagery import FILL
+from common.data.store import Store
+from common.errors import UserError
+from common.geo import Grid
+
 _LOCAL_METRES = 'LOCAL_CS["augmented copy",UNIT["metre",1]]'
+_MOST_PIXELS = 10_000**2
 
 
-def copy_suffix(source: Path, pixels: np.ndarray) -> str:
+def is_unplaced(grid: Grid) -> bool:
+    return grid.crs is not None and "augmented copy" in grid.crs.to_wkt()
+
+
+def refuse_scenes(store: Store, root: Path) -> None:
+    if store.shapes[:, :2].prod(1).max() > _MOST_PIXELS:
+        raise UserError(
+            f"{root} has scenes too large to copy whole. Train on it as it is: training augments its crops."
+        )
+
+
+def copy_suffix(source: Path, pixels: np.ndarray, gaps: bool = False) -> str:
     """Copies of JPEGs are JPEGs, and all others lose nothing."""
-    return ".tif" if pixels.shape[2] > 3 else ".jpg" if source.suffix.lower() in (".jpg", ".jpeg") else ".png"
+    return ".tif" if gaps or pixels.shape[2] > 3 else ".jpg" if source.suffix.lower() in (".jpg", ".jpeg") else ".png"
 
 
-def save_copy(path: Path, pixels: np.ndarray, pixel_size: float | None) -> None:
+def save_copy(path: Path, pixels: np.ndarray, pixel_size: float | None, gaps: bool = False) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     height, width, count = pixels.shape
     if path.suffix == ".tif":
         profile = {"width": width, "height": height, "count": count, "photometric": "rgb", "alpha": "unspecified"}
-        with rasterio.open(path, "w", "GTiff", dtype="uint8", compress="deflate", **profile) as image:
+        with rasterio.open(
+            path, "w", "GTiff", dtype="uint8", compress="deflate", nodata=FILL if gaps else None, **profile
+        ) as image:
             image.write(pixels.transpose(2, 0, 1))
     else:
         Image.fromarray(pixels).save(path, quality=95, subsampling=0, compress_level=1)

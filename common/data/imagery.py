@@ -1,11 +1,13 @@
-"""Reading any raster as 8-bit RGB, with its georeference and its empty pixels."""
+"""Reading any raster as three or more 8-bit bands, with its georeference and its empty pixels."""
 
+import os
 import tempfile
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -17,12 +19,13 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
+from common.data.bands import RGB, choose_bands, find_alpha
 from common.errors import UserError, first_line
 from common.geo import Grid
 
 # The grey that stands for "nothing here" in training and prediction alike.
 FILL = 114
-_RGB = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
+_SIDE_CARS = ".tfw", ".jgw", ".pgw", ".wld", ".prj"
 # An EXIF orientation as a mirroring, and then quarter turns to the left.
 _ORIENTATIONS = {"2": (1, 0), "3": (0, 2), "4": (1, 2), "5": (1, 1), "6": (0, 3), "7": (1, 3), "8": (0, 1)}
 _ROW_CACHE_BYTES = 96 << 20
@@ -34,11 +37,17 @@ warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
 class Reading:
     """What the user or a model card says about images."""
 
-    bands: tuple[int, int, int] | None = None
+    bands: tuple[int, ...] = ()
+    band_count: int | None = 3
+    """How many to take if `bands` does not name them; None for all."""
     stretch: tuple[float, float] | None = None
     pixel_size: float | None = None
-    deep_stretch: tuple[float, float] | None = None
-    """A model's own stretch, which 8-bit images do not need."""
+    deep_stretch: tuple[tuple[float, float], ...] = ()
+    """A model's own stretch, of each band or of all, which 8-bit images do not need."""
+
+
+ANY_VALUES = Reading(band_count=None, deep_stretch=((0, 1),))
+"""Opens any image, for a look at its own values."""
 
 
 @contextmanager
@@ -67,49 +76,54 @@ def open_raster(path: Path) -> DatasetReader:
             return _in_memory(np.rot90(bands[..., ::-1] if mirror else bands, turns, (1, 2)))
 
 
-def side_cars(path: Path) -> list[Path]:
+def side_cars(path: Path, has_file: Callable[[str, str], bool] | None = None) -> list[Path]:
     """The files beside an image that place it or mask it."""
-    suffixes = ".tfw", ".jgw", ".pgw", ".wld", ".prj", f"{path.suffix}.aux.xml", f"{path.suffix}.msk"
-    return [file for suffix in suffixes if (file := path.with_suffix(suffix)).exists()]
+    folder, name = os.path.split(path)
+    names = [name.rpartition(".")[0] + ending for ending in _SIDE_CARS] + [f"{name}.aux.xml", f"{name}.msk"]
+    return [Path(folder, own) for own in names if (has_file(folder, own) if has_file else Path(folder, own).exists())]
 
 
 def with_companions(paths: Iterable[Path]) -> Iterator[Path]:
     """Every file that decides what these images hold."""
+    listing = cache(lambda folder: set(os.listdir(folder or ".")))  # noqa: PTH208  Far faster than a stat a name.
     for path in paths:
-        yield from (path, *side_cars(path))
+        yield from (path, *side_cars(path, lambda folder, name: name in listing(folder)))
         if path.suffix.lower() == ".vrt":
             with open_raster(path) as dataset:
                 yield from map(Path, dataset.files)
 
 
-def _in_memory(bands: np.ndarray) -> DatasetReader:
+def _in_memory(bands: np.ndarray, nodata: int | None = None) -> DatasetReader:
     count, height, width = bands.shape
-    dataset = rasterio.open("", "w+", driver="MEM", width=width, height=height, count=count, dtype=bands.dtype)
+    dataset = rasterio.open(
+        "", "w+", driver="MEM", width=width, height=height, count=count, dtype=bands.dtype, nodata=nodata
+    )
     dataset.write(bands)
     if count == 4:
-        dataset.colorinterp = (*_RGB, ColorInterp.alpha)
+        dataset.colorinterp = (*RGB, ColorInterp.alpha)
     return dataset
 
 
 class Scene:
     """An open image of any size. A lock guards its handle, since GDAL crashes when threads share one."""
 
-    def __init__(self, source: Path | np.ndarray, reading: Reading) -> None:
+    def __init__(self, source: Path | np.ndarray, reading: Reading, nodata: int | None = None) -> None:
+        """`nodata` is an array's."""
         self.name = str(source) if isinstance(source, Path) else "The array"
         self._lock = threading.Lock()
         with ExitStack() as stack, readable(self.name):
             # A dataset's own context manager must end on the thread that it began on, and a scene's need not.
-            dataset = open_raster(source) if isinstance(source, Path) else _wrap(source)
+            dataset = open_raster(source) if isinstance(source, Path) else _wrap(source, reading, nodata)
             self._dataset = stack.enter_context(closing(dataset))
             self.grid = Grid(dataset.width, dataset.height, dataset.crs, dataset.transform)
             self._given_pixel_size = reading.pixel_size
-            self._bands = self._choose_bands(reading.bands)
+            self._alpha = find_alpha(dataset, reading.bands)
+            self._bands = choose_bands(dataset, self.name, reading.bands, reading.band_count, self._alpha)
             first = self._bands[0]
             is_palette = dataset.colorinterp[first - 1] == ColorInterp.palette
             self._palette = colour_table(dataset, first) if is_palette else None
             self.grey = len(self._bands) == 1 and not is_palette
             self._stretch = self._choose_stretch(reading)
-            self._alpha = self._find_alpha()
             flags = dataset.mask_flag_enums[first - 1]
             self._has_mask = MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags
             self._nodata = dataset.nodatavals[first - 1]
@@ -126,9 +140,16 @@ class Scene:
             self._resources.close()
 
     @property
+    def band_count(self) -> int:
+        return len(self._bands)
+
+    @property
+    def dtype(self) -> str:
+        return "uint8" if self._palette is not None else str(self._dataset.dtypes[self._bands[0] - 1])
+
+    @property
     def may_have_gaps(self) -> bool:
-        is_float = self._dataset.dtypes[self._bands[0] - 1].startswith("float")
-        return is_float or self._has_mask or self._alpha is not None or self._nodata is not None
+        return self.dtype.startswith("float") or self._has_mask or self._alpha is not None or self._nodata is not None
 
     @property
     def pixel_size(self) -> float | None:
@@ -137,7 +158,17 @@ class Scene:
     def read(
         self, window: Window | None = None, shape: tuple[int, int] | None = None, nearest: bool = False
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        """`[H, W, 3]` uint8 pixels, resampled to `shape`, and which of them hold data (None if all do)."""
+        """`[H, W, channels]` uint8 pixels, resampled to `shape`, and which of them hold data (None if all do)."""
+        values, valid = self.read_values(window, shape, nearest)
+        pixels = self._to_bytes(values)
+        if valid is not None:
+            pixels[~valid] = FILL
+        return pixels, valid
+
+    def read_values(
+        self, window: Window | None = None, shape: tuple[int, int] | None = None, nearest: bool = False
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Like `read`, in the file's own units."""
         window = window or Window(0, 0, self.grid.width, self.grid.height)
         shape = shape or (round(window.height), round(window.width))
         resampling = Resampling.bilinear if self._palette is None and not nearest else Resampling.nearest
@@ -157,11 +188,9 @@ class Scene:
         if values.dtype.kind == "f":
             masks += [np.isfinite(plane) for plane in planes]
         valid = np.logical_and.reduce(masks) if masks else None
-        pixels = self._to_rgb(values)
-        if valid is None or valid.all():
-            return pixels, None
-        pixels[~valid] = FILL
-        return pixels, valid
+        if len(self._bands) < 3 and self._palette is None:
+            values = values.take(np.resize(range(len(self._bands)), 3), 2)
+        return values, None if valid is None or valid.all() else valid
 
     @property
     def has_control_points(self) -> bool:
@@ -191,68 +220,43 @@ class Scene:
                 rasterio.shutil.copy(dataset, copy, driver="GTiff", **options)
             self._dataset = self._resources.enter_context(closing(rasterio.open(copy)))
 
-    def _to_rgb(self, values: np.ndarray) -> np.ndarray:
+    def _to_bytes(self, values: np.ndarray) -> np.ndarray:
         if self._palette is not None:
             return self._palette[values[..., 0]]
-        if self._stretch:
-            low, high = self._stretch
-            with np.errstate(over="ignore"):  # Float files mark nodata with the largest number there is.
-                scaled = (values.astype(np.float32) - low) * (255 / (high - low))
-            values = np.nan_to_num(scaled).clip(0, 255).round().astype(np.uint8)
-        return values.repeat(3, 2) if self.grey else values
+        if not self._stretch:
+            return values
+        low, high = np.array(self._stretch, np.float32).T
+        scaled = values.astype(np.float32)
+        with np.errstate(over="ignore"):  # Float files mark nodata with the largest number there is.
+            scaled -= low
+            scaled *= 255 / (high - low)
+        pixels: np.ndarray = np.rint(np.fmin(np.fmax(scaled, 0, scaled), 255, scaled), scaled).astype(np.uint8)
+        return pixels
 
-    def _choose_bands(self, numbers: tuple[int, int, int] | None) -> list[int]:
-        meanings = self._dataset.colorinterp
-        if numbers and max(numbers) <= len(meanings):
-            return list(numbers)
-        if not numbers:
-            described = [(text or "").lower() for text in self._dataset.descriptions]
-            if all(colour.name in described for colour in _RGB):
-                return [described.index(colour.name) + 1 for colour in _RGB]
-            if all(colour in meanings for colour in _RGB):
-                return [meanings.index(colour) + 1 for colour in _RGB]
-            if len(meanings) == 3:
-                return [1, 2, 3]
-            if len(meanings) == 1 or meanings[1:] == (ColorInterp.alpha,):
-                return [1]
-        problem = f"so it has no band {max(numbers)}" if numbers else "and does not say which are red, green and blue"
-        raise UserError(f"{self.name} has {len(meanings)} band(s), {problem}. Name them, as in --bands 1 2 3.")
-
-    def _choose_stretch(self, reading: Reading) -> tuple[float, float] | None:
-        dtype = self._dataset.dtypes[self._bands[0] - 1]
-        if dtype.startswith("complex"):
-            raise UserError(f"{self.name} holds complex values. Convert it to amplitude, and give --stretch LOW HIGH.")
-        if dtype == "uint8" or self._palette is not None:
+    def _choose_stretch(self, reading: Reading) -> tuple[tuple[float, float], ...]:
+        if self.dtype.startswith("complex"):
+            raise UserError(f"{self.name} holds complex values. Convert it to amplitude.")
+        if reading.stretch:
+            return (reading.stretch,)
+        if self.dtype == "uint8":
             bits = self._dataset.get_tag_item("NBITS", "IMAGE_STRUCTURE", self._bands[0])
-            return reading.stretch or ((0, 2 ** int(bits) - 1) if bits else None)
-        if stretch := reading.stretch or reading.deep_stretch:
-            return stretch
+            return ((0, 2 ** int(bits) - 1),) if bits else ()
+        if reading.deep_stretch:
+            return reading.deep_stretch
         sample = self._dataset.read(self._bands, out_shape=(64, 64), masked=True).compressed()
         sample = sample[np.isfinite(sample)]
         low, high = np.percentile(sample, [2, 98]) if len(sample) else (0, 10000)
         raise UserError(
-            f"{self.name} is {dtype}, and the model takes 8-bit images. "
+            f"{self.name} is {self.dtype}, and the model takes 8-bit images. "
             f"Say which values are black and white, as in --stretch {low:.4g} {high:.5g}."
         )
 
-    def _find_alpha(self) -> int | None:
-        """The alpha band, unless it is infrared under that tag: true alpha is fully opaque wherever there is data."""
-        dataset = self._dataset
-        if ColorInterp.alpha not in dataset.colorinterp:
-            return None
-        band: int = dataset.colorinterp.index(ColorInterp.alpha) + 1
-        if dataset.driver in ("PNG", "WEBP"):
-            return band
-        sample = dataset.read(band, out_shape=(16, 16))
-        opaque = np.isin(sample[sample > 0], (255, 65535))
-        return band if band not in self._bands and (not opaque.size or opaque.mean() > 0.5) else None
 
-
-def _wrap(pixels: np.ndarray) -> DatasetReader:
+def _wrap(pixels: np.ndarray, reading: Reading, nodata: int | None) -> DatasetReader:
     pixels = pixels[..., None] if pixels.ndim == 2 else pixels
-    if pixels.ndim != 3 or not pixels.size or (pixels.shape[2] > 4 and pixels.shape[2] > pixels.shape[0]):
+    if pixels.ndim != 3 or not pixels.size or pixels.shape[2] > max(4, pixels.shape[0], len(reading.bands)):
         raise UserError(f"The array has shape {pixels.shape}. Give it as [height, width, bands].")
-    return _in_memory(pixels.transpose(2, 0, 1))
+    return _in_memory(pixels.transpose(2, 0, 1), nodata)
 
 
 def colour_table(dataset: DatasetReader, band: int = 1) -> np.ndarray:

@@ -1,10 +1,9 @@
 """Finding a data set, naming its splits, and splitting off a validation set."""
 
-import hashlib
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from common.errors import UserError
 from common.files import is_clutter
@@ -21,22 +20,45 @@ _SPLITS = {
 }
 
 
-class Named(Protocol):
+class Labelled(Protocol):
+    """An image with its labels."""
+
+    @property
+    def path(self) -> Path: ...
+
     @property
     def name(self) -> str: ...
 
     @property
-    def identity(self) -> Hashable:
-        """Equal for the same pixels."""
+    def area(self) -> Any:
+        """The shapely geometry, in its pixels, of the part that counts; None for all of it."""
+
+    @property
+    def part(self) -> Hashable:
+        """Equal for the same part of a file."""
+
+    @property
+    def divisible(self) -> bool:
+        """It may be cut into blocks."""
+
+    @property
+    def label_files(self) -> Sequence[Path]: ...
+
+    def label_digest(self) -> str:
+        """Of the labels that `label_files` do not hold."""
 
 
-T = TypeVar("T", bound=Named)
-Anything = TypeVar("Anything")
+T = TypeVar("T")
 
 
 def split_named(name: str) -> str | None:
     """The split that a name such as `valid` or `instances_train2017` stands for."""
     return next((_SPLITS[word] for word in re.findall("[a-z]+", name.lower()) if word in _SPLITS), None)
+
+
+def split_of(name: str) -> str:
+    """The split that a file's folders put it in."""
+    return next(filter(None, map(split_named, name.split("/")[:-1])), "train")
 
 
 def find_data(data: str, task: str) -> Path:
@@ -73,7 +95,7 @@ def mark_like(source: Path, copy: Path) -> None:
         (copy / GENERATED_MARKER).touch()
 
 
-def pick_split(splits: Mapping[str, list[Anything]], name: str, root: Path) -> list[Anything]:
+def pick_split(splits: Mapping[str, list[T]], name: str, root: Path) -> list[T]:
     if name == "all":
         return [item for items in splits.values() for item in items]
     found = splits.get(_SPLITS.get(name.lower(), name))
@@ -83,29 +105,8 @@ def pick_split(splits: Mapping[str, list[Anything]], name: str, root: Path) -> l
     return found
 
 
-def train_and_val(splits: Mapping[str, list[T]], root: Path, fraction: float) -> tuple[list[T], list[T]]:
-    """The given splits without the images that they share, or else a split by file that every run repeats."""
-    train = pick_split(splits, "train", root)
-    scored = {item.identity for name in ("val", "test") for item in splits.get(name, [])}
-    own = [item for item in train if item.identity not in scored]
-    if not own:
-        print(f"Every training image of {root} is also a validation or test image, so scores show only memorising.")
-    elif len(own) < len(train):
-        print(f"Left {len(train) - len(own):,} image(s) out of training, since they are validation or test images too.")
-    return (own or train, splits["val"]) if splits.get("val") else hold_out(own or train, root, fraction)
-
-
 def merge_val(splits: Mapping[str, list[T]]) -> dict[str, list[T]]:
     return {**splits, "train": splits.get("train", []) + splits.get("val", []), "val": []}
-
-
-def scored_split(splits: Mapping[str, list[T]], name: str, root: Path, fraction: float) -> list[T]:
-    """The split to evaluate on, which is the one that training held out if the data has none."""
-    if (split := _SPLITS.get(name.lower())) in ("train", "val") and splits.get("train"):
-        if not splits.get("val"):
-            print("This is the split that training makes of such data; --split all scores every image.")
-        return train_and_val(splits, root, fraction)[split == "val"]
-    return pick_split(splits, name, root)
 
 
 def origin_of(name: str) -> str:
@@ -115,17 +116,3 @@ def origin_of(name: str) -> str:
 
 def is_copy(name: str) -> bool:
     return bool(re.search(r"\.aug\d+\.", name))
-
-
-def hold_out(items: Sequence[T], root: Path, fraction: float) -> tuple[list[T], list[T]]:
-    # File names alone where they tell the images apart, so that the split survives another layout or format.
-    origins = [origin_of(item.name.rpartition("/")[2]) for item in items]
-    with_folders = [origin_of(item.name) for item in items]
-    origins = origins if len(set(origins)) == len(set(with_folders)) else with_folders
-    names = sorted(set(origins), key=lambda name: hashlib.sha256(name.encode()).digest())
-    if len(names) < 2:
-        raise UserError(f"{root} has one image and no validation split. Add a val folder, or more images.")
-    held = set(names[: min(max(round(len(names) * fraction), 1), len(names) - 1)])
-    val = [item for item, origin in zip(items, origins, strict=True) if origin in held]
-    print(f"{root} has no validation split, so {len(val)} of its {len(items)} images are held out.")
-    return [item for item, origin in zip(items, origins, strict=True) if origin not in held], val

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,11 +12,12 @@ import torch
 from filelock import FileLock
 from tqdm import tqdm
 
-from common.device import cpu_cores
-from common.files import atomic, cache_folder, file_digest, remove_unused
-from common.threads import ordered_map
+from common.files import atomic, cache_folder, files_digest, remove_unused
+from common.threads import cpu_cores, ordered_map
 
-_LAYOUT_VERSION = 1
+_LAYOUT_VERSION = 2
+# A decoding thread goes this far ahead; the rest of a large image waits for its turn to be written.
+_AHEAD_BYTES = 32 << 20
 # The rest of the GPU's free memory is left to the network.
 _RESIDENT_SHARE = 0.25
 
@@ -27,6 +29,10 @@ class Decoded(NamedTuple):
     """`[H, W, C]` uint8. A mask rides along as the last channel."""
     pixel_size: float | None = None
     grey: bool = False
+    gaps: bool = False
+    """Its pixels that are FILL in every band hold no data."""
+    continues: bool = False
+    """These are the next rows of the image before."""
 
 
 class Piece(NamedTuple):
@@ -41,10 +47,7 @@ class Piece(NamedTuple):
 
 def content_key(files: Iterable[Path], recipe: object) -> str:
     """A name that changes with any byte of the files, or with the way they are decoded."""
-    digest = hashlib.sha256(repr((_LAYOUT_VERSION, recipe)).encode())
-    for path in files:
-        digest.update(file_digest(path).encode())
-    return digest.hexdigest()[:32]
+    return hashlib.sha256(repr((_LAYOUT_VERSION, recipe, files_digest(list(files)))).encode()).hexdigest()[:32]
 
 
 class Store:
@@ -54,12 +57,13 @@ class Store:
             self.shapes: np.ndarray = index["shapes"]
             self.pixel_sizes: list[float | None] = [size or None for size in index["pixel_sizes"].tolist()]
             self.grey = bool(index["grey"].all())
+            self.gaps: list[bool] = index["gaps"].tolist()
         self._offsets: list[int] = [0, *self.shapes.prod(1).cumsum().tolist()]
         self._mapped = np.asarray(np.memmap(folder / "pixels", np.uint8, mode="r"))
         self._pixels: Any = self._mapped
 
     @classmethod
-    def build(cls, key: str, sources: Sequence[T], decode: Callable[[T], list[Decoded]]) -> "Store":
+    def build(cls, key: str, sources: Sequence[T], decode: Callable[[T], Iterable[Decoded]]) -> "Store":
         """Open the store of this key, first decoding the sources if no run has done so."""
         folder = cache_folder("decoded") / key
         with FileLock(folder.with_suffix(".lock")):
@@ -80,9 +84,10 @@ class Store:
     def pixel_count(self) -> int:
         return int(self.shapes[:, :2].prod(1).sum())
 
-    def images(self) -> Iterator[Decoded]:
+    def images(self, channels: int) -> Iterator[Decoded]:
         """The images as prediction takes them, without their masks."""
-        return (Decoded(self[index][..., :3], size) for index, size in enumerate(self.pixel_sizes))
+        for index, size in enumerate(self.pixel_sizes):
+            yield Decoded(self[index][..., :channels], size, gaps=self.gaps[index])
 
     def keep_on(self, device: torch.device) -> None:
         """Move the pixels to a GPU if they fit. A CPU and Apple's GPU share the memory that they are mapped to."""
@@ -115,17 +120,29 @@ class Store:
         return pixels[self._offsets[index] : self._offsets[index + 1]].reshape(self.shapes[index].tolist())
 
 
-def _write(folder: Path, sources: Sequence[T], decode: Callable[[T], list[Decoded]]) -> None:
+def _write(folder: Path, sources: Sequence[T], decode: Callable[[T], Iterable[Decoded]]) -> None:
     folder.mkdir()
-    shapes, pixel_sizes, grey = [], [], []
-    decoded = ordered_map(decode, sources, workers=min(cpu_cores(), 8))
+
+    def begin(source: T) -> Iterator[Decoded]:
+        rest, first, size = iter(decode(source)), [], 0
+        while size < _AHEAD_BYTES and (part := next(rest, None)):
+            first.append(part)
+            size += part.pixels.nbytes
+        return chain(first, rest)
+
+    shapes: list[list[int]] = []
+    facts = []
+    decoded = ordered_map(begin, sources, workers=min(cpu_cores(), 8))
     with (folder / "pixels").open("wb") as file:
-        for images in tqdm(decoded, "decoding", len(sources), leave=False, unit="file", disable=None):
-            for image in images:
-                file.write(np.ascontiguousarray(image.pixels).data)
-                shapes.append(image.pixels.shape)
-                pixel_sizes.append(image.pixel_size or 0.0)
-                grey.append(image.grey)
+        for parts in tqdm(decoded, "decoding", len(sources), leave=False, unit="file", disable=None):
+            for part in parts:
+                file.write(np.ascontiguousarray(part.pixels).data)
+                if part.continues:
+                    shapes[-1][0] += len(part.pixels)
+                else:
+                    shapes.append(list(part.pixels.shape))
+                    facts.append((part.pixel_size or 0.0, part.grey, part.gaps))
         file.flush()
         os.fsync(file.fileno())
-    np.savez(folder / "index.npz", shapes=np.array(shapes, np.int64), pixel_sizes=pixel_sizes, grey=grey)
+    pixel_sizes, grey, gaps = zip(*facts, strict=True)
+    np.savez(folder / "index.npz", shapes=np.array(shapes, np.int64), pixel_sizes=pixel_sizes, grey=grey, gaps=gaps)

@@ -19,9 +19,11 @@ def palette(classes: Sequence[Category]) -> np.ndarray:
 
 
 def shrink(pixels: np.ndarray, longest: int) -> tuple[np.ndarray, float]:
+    """The first three bands, at most this large, and their scale."""
     scale = min(1.0, longest / max(pixels.shape[:2]))
     size = [max(1, round(side * scale)) for side in pixels.shape[1::-1]]
-    return cv2.resize(np.ascontiguousarray(pixels), size, interpolation=cv2.INTER_AREA), scale
+    step = max(1, int(0.25 / scale))  # A whole scene need not be read.
+    return cv2.resize(np.ascontiguousarray(pixels[::step, ::step, :3]), size, interpolation=cv2.INTER_AREA), scale
 
 
 def draw_boxes(

@@ -67,6 +67,38 @@ def class_curves(x: np.ndarray, curves: np.ndarray, classes: Sequence[Category],
 
 
 @_style
+def class_bars(counts: dict[str, np.ndarray], classes: Sequence[Category], unit: str) -> Picture:
+    """A bar for each class in each split."""
+    figure = Figure((5.8, min(max(4, 0.28 * len(classes)), 40)), layout="constrained")
+    axes, height = figure.subplots(), 0.8 / len(counts)
+    for number, (split, own) in enumerate(counts.items()):
+        axes.barh(np.arange(len(classes)) - 0.4 + (number + 0.5) * height, own, height, label=split)
+    axes.set_yticks(range(len(classes)), [item.name[:24] for item in classes])
+    axes.set(xlabel=unit, xscale="symlog", ylim=(len(classes) - 0.5, -0.5))
+    figure.legend(loc="outside upper center", ncols=len(counts), frameon=False)
+    return _picture(figure)
+
+
+@_style
+def box_sizes(sides: np.ndarray, labels: np.ndarray, classes: Sequence[Category]) -> Picture:
+    figure = Figure((5.8, 4), layout="constrained")
+    axes, lines = figure.subplots(), []
+    for label, item in enumerate(classes):
+        own = sides[labels == label]
+        lines += axes.loglog(
+            *own[:: len(own) // 500 + 1].clip(min=1).T,
+            ".",
+            color=item.colour,
+            markersize=4,
+            zorder=2 + 1 / (len(own) + 1),
+        )
+    axes.set(xlabel="width, px", ylabel="height, px")
+    if len(classes) <= 22:
+        figure.legend(lines, [item.name[:24] for item in classes], loc="outside right upper", frameon=False)
+    return _picture(figure)
+
+
+@_style
 def confusion_matrix(counts: np.ndarray, names: Sequence[str]) -> Picture:
     """Rows are truths, shown as shares of the row."""
     side = min(3.5 + 0.3 * len(names), 12)

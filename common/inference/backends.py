@@ -1,4 +1,4 @@
-"""What runs a network. Each back end takes uint8 `[N, H, W, 3]` tiles and returns the network's fp32 output."""
+"""What runs a network. Each back end takes uint8 `[N, H, W, C]` tiles and returns the network's fp32 output."""
 
 import threading
 from contextlib import suppress
@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from common.device import autocast, cpu_cores, to_unit_range
+from common.device import autocast, to_unit_range
 from common.errors import UserError, require
 from common.settings import Precision
+from common.threads import cpu_cores
 
 
 class Backend:

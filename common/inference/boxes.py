@@ -14,7 +14,7 @@ from common.inference.backends import Backend
 from common.inference.join import join_tiles
 from common.inference.predictor import Job, Predictor, Progress, Source, Tile, pad_tile
 from common.inference.views import View
-from common.settings import NMS_IOU, ModelOptions
+from common.settings import ModelOptions
 
 SCORING_FLOOR = 0.001
 DEFAULT_CONFIDENCE = 0.25
@@ -30,11 +30,11 @@ class BoxPredictor(Predictor[Detections]):
         backends: Sequence[Backend],
         options: ModelOptions,
         confidence: float | None = None,
-        nms_iou: float = NMS_IOU,
+        nms_iou: float | None = None,
     ) -> None:
         super().__init__(card, backends, options)
         self.floors = score_floors(card, confidence)
-        self._nms_iou = nms_iou
+        self._nms_iou = card.nms_iou if nms_iou is None else nms_iou
         # Views take the scales in turn, so that scales cost no passes of their own.
         scales = options.tta_scales if options.tta and not (self._fixed_side or card.input_size) else [1.0]
         self._views_by_scale: dict[float, list[View]] = {}

@@ -18,7 +18,7 @@ from common.errors import UserError, first_line, require
 from common.files import atomic
 from common.inference.backends import OnnxBackend, OpenVinoBackend, TorchBackend
 from common.inference.boxes import score_floors
-from common.settings import NMS_IOU, ExportSettings
+from common.settings import ExportSettings
 
 _ONNX_SIDE = 512
 # The newest that the ONNX Runtime 1.17 of QGIS's Deepness reads.
@@ -113,7 +113,7 @@ def check_export(
 ) -> None:
     """Compare on a painted scene, of another size than the traced one if sizes are free."""
     channels, height, width = _shape(card, side, (224, 288))
-    tiles = paint(np.random.default_rng(0), width, height).pixels[None, ..., :channels].copy()
+    tiles = paint(np.random.default_rng(0), width, height).pixels[None].take(range(channels), 3, mode="wrap")
     expected, actual = TorchBackend(network, torch.device("cpu"))(tiles), exported(tiles)
     if actual.shape != expected.shape:
         raise UserError(
@@ -130,7 +130,7 @@ def check_export(
 def _shape(card: ModelCard, side: int | None, free: tuple[int, int]) -> tuple[int, int, int]:
     """The channels, height and width of an input, which is `free` unless the model or `side` fixes it."""
     height, width = card.input_size or ((side, side) if side else free)
-    return 1 if card.task == "sar_classification" else 3, height, width
+    return card.channels, height, width
 
 
 def _example(card: ModelCard, side: int | None) -> Tensor:
@@ -152,7 +152,7 @@ def _converting(target: str) -> Iterator[None]:
 
 
 def _deepness_facts(card: ModelCard, side: int | None) -> dict[str, object]:
-    if card.task == "sar_classification" or len(set(card.input_size or ())) > 1:
+    if card.channels == 1 or len(set(card.input_size or ())) > 1:
         return {}  # Deepness takes square RGB tiles.
     detects = card.finds_boxes
     facts: dict[str, object] = {
@@ -163,8 +163,8 @@ def _deepness_facts(card: ModelCard, side: int | None) -> dict[str, object]:
         "tiles_size": side,
         "tiles_overlap": 20 if detects else 15,
         # The network normalises its own input.
-        "standardization_mean": [0.0, 0.0, 0.0],
-        "standardization_std": [1.0, 1.0, 1.0],
+        "standardization_mean": [0.0] * card.channels,
+        "standardization_std": [1.0] * card.channels,
     }
     if card.pixel_size:
         facts["resolution"] = round(100 * float(np.mean(card.pixel_size)) / card.zoom, 2)
@@ -172,6 +172,6 @@ def _deepness_facts(card: ModelCard, side: int | None) -> dict[str, object]:
         facts |= {
             "det_type": "YOLO_Ultralytics",
             "det_conf": float(score_floors(card, None).min()),
-            "det_iou_thresh": NMS_IOU,
+            "det_iou_thresh": card.nms_iou,
         }
     return facts

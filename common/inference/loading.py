@@ -118,7 +118,7 @@ def open_models(paths: list[Path], options: ModelOptions, task: str | None = Non
         sizes = first.card.pixel_size, model.card.pixel_size
         if sizes[0] and sizes[1] and max(sizes[0][0] / sizes[1][1], sizes[1][0] / sizes[0][1]) > 1.25:
             raise UserError(f"{first.path} and {model.path} cannot be an ensemble: they learned different pixel sizes.")
-        for fact in ("names", "bands", "stretch", "zoom", "input_size"):
+        for fact in ("names", "bands", "band_count", "stretch", "zoom", "input_size"):
             if getattr(model.card, fact) != getattr(first.card, fact):
                 raise UserError(
                     f"{first.path} and {model.path} cannot be an ensemble: their {fact} differ "

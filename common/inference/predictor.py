@@ -113,7 +113,8 @@ class Predictor(Generic[R]):
     def _read(self, sources: Iterable[Source], thumbnails: bool, opened: set[Scene]) -> Iterator[Tile]:
         for source in sources:
             if isinstance(source, Decoded):
-                scene = Scene(source.pixels, Reading(pixel_size=source.pixel_size))
+                as_stored = Reading(tuple(range(1, source.pixels.shape[2] + 1)), pixel_size=source.pixel_size)
+                scene = Scene(source.pixels, as_stored, FILL if source.gaps else None)
             else:
                 scene = open_scene(source, self.card, self.options)
             opened.add(scene)
@@ -131,7 +132,7 @@ class Predictor(Generic[R]):
         window = Window(rect.left / across, rect.top / down, rect.width / across, rect.height / down)
         pixels, valid = job.scene.read(window, (rect.height, rect.width))
         if job.thumbnail:
-            job.thumbnail.paste(pixels, rect, job.scale)
+            job.thumbnail.paste(pixels[..., :3], rect, job.scale)
         if valid is not None and not valid.any():
             return Tile(job, rect, None, valid)
         return Tile(job, rect, pad_tile(pixels, self._fixed_side), valid)
@@ -166,10 +167,12 @@ def _close_all(scenes: Iterable[Scene]) -> None:
 def open_scene(source: Path | np.ndarray, card: ModelCard, options: ModelOptions) -> Scene:
     """Open a scene, unless the model would give a wrong map of it."""
     scene = Scene(source, prediction_reading(card, options))
-    if scene.grey and card.bands == "rgb" and card.task != "yolov1":  # Some of any set of photos are grey.
+    if (
+        scene.grey and card.bands == "rgb" and not options.bands and not card.input_size
+    ):  # Some of any set of photos are grey.
         problem = "has one band, and the model was trained on colour. To use it as grey all the same, add --bands 1 1 1"
     elif card.stretch and not options.stretch and scene.looks_blank():
-        low, high = card.stretch
+        low, high = card.stretch[0]
         problem = f"is blank under the model's stretch of {low:g} to {high:g}. Give its own range as --stretch LOW HIGH"
     else:
         return scene

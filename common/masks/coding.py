@@ -1,6 +1,5 @@
 """How a data set's mask files stand for classes: by value, by colour, or as dark and bright."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,16 +7,21 @@ from typing import Literal, NamedTuple
 
 import cv2
 import numpy as np
+import shapely
 from pydantic import BaseModel
 from rasterio.enums import ColorInterp
+from rasterio.io import DatasetReader
 
 from common.card import NO_CLASS
+from common.data.decode import burn, strips, window_of
+from common.data.faults import checking, is_listing
 from common.data.imagery import colour_table, open_raster, readable
 from common.data.store import content_key
-from common.device import cpu_cores
 from common.errors import UserError, some
-from common.files import cache_folder, read_json, write_text
-from common.threads import ordered_map
+from common.files import remembered
+from common.masks.samples import Drawing
+from common.threads import cpu_cores, ordered_map
+from common.tiling import Rect
 
 _UNKNOWN = 254
 _GREY = 0x010101
@@ -54,11 +58,16 @@ class RawMask(NamedTuple):
 
 def read_mask(path: Path) -> RawMask:
     with readable(path), open_raster(path) as dataset:
-        if dataset.count > 4:
-            raise UserError(f"{path} has {dataset.count} bands. A mask has one, or three for colours.")
-        bands = dataset.read([1, 2, 3] if dataset.count >= 3 else [1])
-        palette = _pack(colour_table(dataset).T) if dataset.colorinterp[0] == ColorInterp.palette else None
-        nodata = dataset.nodata
+        return read_mask_part(dataset, path, Rect(0, 0, dataset.width, dataset.height))
+
+
+def read_mask_part(dataset: DatasetReader, path: Path, rect: Rect) -> RawMask:
+    if dataset.count > 4:
+        raise UserError(f"{path} has {dataset.count} bands. A mask has one, or three for colours.")
+    with readable(path):
+        bands = dataset.read([1, 2, 3] if dataset.count >= 3 else [1], window=window_of(rect))
+    palette = _pack(colour_table(dataset).T) if dataset.colorinterp[0] == ColorInterp.palette else None
+    nodata = dataset.nodata
     if bands.dtype.kind == "f":
         empty = np.isnan(bands) | (bands == nodata if nodata else False)
         bands, nodata = np.where(empty, -1, bands), -1
@@ -84,13 +93,24 @@ def _pack(bands: np.ndarray) -> np.ndarray:
 
 
 class Coding(BaseModel):
-    kind: Literal["values", "colours", "brightness"]
+    kind: Literal["values", "colours", "brightness", "drawn"]
     labels: dict[int, int] = {}
     """The position of each value's or packed colour's class, or NO_CLASS for those that are ignored."""
 
-    def decode(self, path: Path) -> np.ndarray:
+    names: dict[str, int] = {}
+    """Likewise for the class names of vector layers."""
+    bare: int = NO_CLASS
+    """What ground that no shape covers is."""
+
+    def draw(self, drawing: Drawing, rect: Rect) -> np.ndarray:
+        bounds = shapely.bounds(drawing.shapes)
+        near = ((bounds[:, :2] < rect[2:]) & (bounds[:, 2:] > rect[:2])).all(1)
+        return burn(
+            drawing.shapes[near], np.array([self.names[name] for name in drawing.classes[near]]), rect, self.bare
+        )
+
+    def decode(self, mask: RawMask, path: Path) -> np.ndarray:
         """`[H, W]` uint8 positions of classes."""
-        mask = read_mask(path)
         if self.kind == "brightness":
             return np.where(mask.gaps(), np.uint8(NO_CLASS), mask.brightness() >= 128)
         if self.kind == "values" and mask.packed:
@@ -172,27 +192,33 @@ class Contents:
 
 
 def survey_masks(paths: Sequence[Path]) -> Contents:
-    cached = cache_folder("mask-contents") / f"{content_key(paths, 'contents')}.json"
-    if not cached.exists():
+    def survey() -> tuple[list[int], list[int], int | None]:
         meanings: dict[int, int] = {}
         values: set[int] = set()
         colours: set[int] = set()
         by_colour = None
-        for index, mask in enumerate(ordered_map(_distinct, paths, cpu_cores())):
-            own, shown = mask.values.tolist(), mask.colours().tolist()
-            colours.update(shown)
-            values.update([] if mask.packed else own)
-            # Programs that shrink a PNG number each file's palette anew.
-            pairs = zip(own, shown, strict=True) if mask.palette is not None else []
-            if mask.packed or any(meanings.setdefault(value, colour) != colour for value, colour in pairs):
-                by_colour = index
-        write_text(cached, json.dumps([sorted(values), sorted(colours), by_colour]))
-    found_values, found_colours, example = read_json(cached)
-    return Contents(found_values, found_colours, None if example is None else paths[example])
+        for index, parts in enumerate(ordered_map(_distinct_parts, paths, cpu_cores())):
+            for mask in parts:
+                own, shown = mask.values.tolist(), mask.colours().tolist()
+                colours.update(shown)
+                values.update([] if mask.packed else own)
+                # Programs that shrink a PNG number each file's palette anew.
+                pairs = zip(own, shown, strict=True) if mask.palette is not None else []
+                if mask.packed or any(meanings.setdefault(value, colour) != colour for value, colour in pairs):
+                    by_colour = index
+        return sorted(values), sorted(colours), by_colour
+
+    values, colours, example = survey() if is_listing() else remembered("masks", content_key(paths, "contents"), survey)
+    return Contents(values, colours, None if example is None else paths[example])
 
 
-def _distinct(path: Path) -> RawMask:
-    mask = read_mask(path)
+def _distinct_parts(path: Path) -> list[RawMask]:
+    with checking(path, "bad mask"), open_raster(path) as dataset:
+        return [_distinct(read_mask_part(dataset, path, rect)) for rect in strips(Rect(0, 0, *dataset.shape[::-1]))]
+    return []
+
+
+def _distinct(mask: RawMask) -> RawMask:
     flat = mask.values.ravel()
     values = np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))  # Masks are mostly runs of one value.
     distinct = mask._replace(values=values)

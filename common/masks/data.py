@@ -1,21 +1,30 @@
 """Images with their masks in the store, and the crops that training draws from them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Self
 
 import cv2
 import numpy as np
 import torch
 
 from common.card import NO_CLASS, Category
-from common.data.imagery import FILL, Reading, Scene, with_companions
+from common.data.decode import all_of, decode_frame, frame_of, inside, strips, window_of
+from common.data.hold_out import Census
+from common.data.imagery import ANY_VALUES, FILL, Reading, Scene, open_raster, with_companions
+from common.data.partition import Partition, partition
+from common.data.provenance import fit_reading
 from common.data.store import Decoded, Piece, Store, content_key
 from common.errors import UserError
-from common.masks.coding import Coding
-from common.masks.samples import Sample
+from common.geo import Grid
+from common.masks.coding import Coding, read_mask_part
+from common.masks.samples import Drawing, Sample
 from common.masks.settings import MaskTrainSettings
+from common.tiling import Rect
 from common.training.augment import canvas_side, draw_views
 from common.training.task import Batch
 
@@ -27,41 +36,82 @@ class MaskData:
     root: Path
     classes: list[Category]
     coding: Coding
-    train: list[Sample]
-    val: list[Sample]
+    reading: Reading
+    parts: Partition[Sample]
     extra: Sequence[tuple[Sample, Coding]] = ()
     """More training images, from sets with codings of their own."""
 
-    def decode_train(self, reading: Reading) -> Store:
-        return decode_samples([*((sample, self.coding) for sample in self.train), *self.extra], reading)
+    @classmethod
+    def of(
+        cls,
+        root: Path,
+        splits: Mapping[str, list[Sample]],
+        classes: list[Category],
+        coding: Coding,
+        settings: MaskTrainSettings,
+    ) -> Self:
+        parts = partition(splits, census_of(coding), root, settings.val_fraction)
+        return cls(root, classes, coding, fit_reading(parts.train, settings, root), parts)
 
-    def decode_val(self, reading: Reading) -> Store:
-        return decode_samples([(sample, self.coding) for sample in self.val], reading)
+    def decode_train(self) -> Store:
+        return decode_samples([*((sample, self.coding) for sample in self.parts.train), *self.extra], self.reading)
+
+    def decode_val(self) -> Store:
+        return decode_samples([(sample, self.coding) for sample in self.parts.val], self.reading)
+
+
+@contextmanager
+def open_labels(sample: Sample, coding: Coding, grid: Grid) -> Iterator[Callable[[Rect], np.ndarray]]:
+    """A way to read any part of a sample's labels."""
+    mask = sample.mask
+    if isinstance(mask, Drawing):
+        yield partial(coding.draw, mask)
+        return
+    with closing(open_raster(mask)) as dataset:
+        if dataset.shape != (grid.height, grid.width):
+            raise UserError(
+                f"{mask} is {dataset.width}x{dataset.height}, and its image {sample.path} is "
+                f"{grid.width}x{grid.height}. They must be one size."
+            )
+        yield lambda rect: coding.decode(read_mask_part(dataset, mask, rect), mask)
 
 
 def decode_samples(samples: Sequence[tuple[Sample, Coding]], reading: Reading) -> Store:
-    def decode(pair: tuple[Sample, Coding]) -> list[Decoded]:
+    def decode(pair: tuple[Sample, Coding]) -> Iterator[Decoded]:
         sample, coding = pair
-        with Scene(sample.image, reading) as scene:
-            pixels, valid = scene.read()
-        labels = coding.decode(sample.mask)
-        if labels.shape != pixels.shape[:2]:
-            sizes = ["x".join(map(str, array.shape[1::-1])) for array in (labels, pixels)]
-            raise UserError(
-                f"{sample.mask} is {sizes[0]}, and its image {sample.image} is {sizes[1]}. They must be one size."
-            )
-        if valid is not None:
-            labels[~valid] = NO_CLASS
-        if sample.scale != 1:
-            pixels = cv2.resize(pixels, None, fx=sample.scale, fy=sample.scale, interpolation=cv2.INTER_AREA)
-            labels = cv2.resize(labels, pixels.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-        parts = [rect.slices for _, rect in sample.windows] or [np.s_[:, :]]
-        metres = scene.pixel_size and scene.pixel_size / sample.scale
-        return [Decoded(np.dstack([pixels[part], labels[part]]), metres, scene.grey) for part in parts]
+        with Scene(sample.path, reading) as scene, open_labels(sample, coding, scene.grid) as labels:
+            whole = frame_of(sample.area, (scene.grid.width, scene.grid.height))
+            for frame in [rect for _, rect in sample.windows] or [whole]:
+                yield from (_scaled(part, sample.scale) for part in decode_frame(scene, frame, sample.area, labels))
 
-    files = with_companions(path for sample, _ in samples for path in (sample.image, sample.mask))
-    recipe = reading, [(sample.windows, sample.scale, coding) for sample, coding in samples]
+    files = with_companions(path for sample, _ in samples for path in (sample.path, *sample.label_files))
+    recipe = reading, [(sample.part, sample.label_digest(), sample.scale, coding) for sample, coding in samples]
     return Store.build(content_key(files, recipe), samples, decode)
+
+
+def _scaled(part: Decoded, scale: float) -> Decoded:
+    if scale == 1:
+        return part
+    size = [max(round(side * scale), 1) for side in part.pixels.shape[1::-1]]
+    *bands, labels = cv2.split(part.pixels)
+    resized = [cv2.resize(band, size, interpolation=cv2.INTER_AREA) for band in bands]
+    resized.append(cv2.resize(labels, size, interpolation=cv2.INTER_NEAREST_EXACT))
+    return part._replace(pixels=np.dstack(resized), pixel_size=part.pixel_size and part.pixel_size / scale)
+
+
+def census_of(coding: Coding) -> Census[Sample]:
+    def census(sample: Sample, rects: list[Rect]) -> tuple[np.ndarray, np.ndarray]:
+        counts = np.zeros((len(rects), 256))
+        with Scene(sample.path, ANY_VALUES) as scene, open_labels(sample, coding, scene.grid) as labels:
+            for row, rect in zip(counts, rects, strict=True):
+                for strip in strips(rect):
+                    valid = scene.read_values(window_of(strip))[1] if scene.may_have_gaps else None
+                    counted = all_of(valid, inside(sample.area, strip))
+                    mask = None if counted is None else counted.view(np.uint8)
+                    row += cv2.calcHist([labels(strip)], [0], mask, [256], [0, 256]).ravel()
+        return counts[:, :NO_CLASS].sum(1), counts[:, :NO_CLASS]
+
+    return census
 
 
 class CropBatches:

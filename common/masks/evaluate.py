@@ -1,7 +1,7 @@
 """What a mask task's `evaluate.py` does: scores, robustness and fitted thresholds."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from common.card import NO_CLASS
 from common.checkpoint import load_checkpoint
+from common.data.partition import scored_split
 from common.data.provenance import prediction_reading
 from common.data.splits import is_generated, split_named
 from common.data.store import Decoded, Store
@@ -17,7 +18,7 @@ from common.errors import UserError
 from common.inference.loading import StoredModel
 from common.inference.masks import MaskPredictor
 from common.masks.coding import Coding
-from common.masks.data import decode_samples
+from common.masks.data import census_of, decode_samples
 from common.masks.samples import Sample
 from common.masks.scoring import ExtraScore, score_masks
 from common.masks.settings import EvaluateMasksSettings
@@ -32,13 +33,15 @@ def evaluate_masks(
     settings: EvaluateMasksSettings,
     models: Sequence[StoredModel],
     root: Path,
-    samples: Sequence[Sample],
+    splits: Mapping[str, list[Sample]],
     coding: Coding,
-    extra: ExtraScore | None = None,
+    make_extra: Callable[[Sequence[Sample], Coding], ExtraScore] | None = None,
 ) -> None:
     card = models[0].card.model_copy(update={"generated_data": is_generated(root)})
     if settings.fit_thresholds and split_named(settings.split) != "val":
         raise UserError("Thresholds are fitted on the validation split only. Drop --split, or --fit-thresholds.")
+    samples = scored_split(splits, settings.split, census_of(coding), root, card.val_fraction, models[0].path)
+    extra = make_extra(samples, coding) if make_extra else None
     tuned = {model.path: load_checkpoint(model.path) for model in models} if settings.fit_thresholds else {}
     store = decode_samples([(sample, coding) for sample in samples], prediction_reading(card, settings))
     names = [name for sample in samples for name in sample.names]
@@ -50,14 +53,14 @@ def evaluate_masks(
 
     notes = []
     if tuned:
-        card.thresholds = fit_thresholds(predictor, store, shown(store.images(), "fitting"))
+        card.thresholds = fit_thresholds(predictor, store, shown(store.images(card.channels), "fitting"))
         for number, (path, checkpoint) in enumerate(tuned.items(), 1):
             checkpoint.card.thresholds, checkpoint.training = card.thresholds, None
             target = settings.out / f"{path.stem}-tuned{f'-{number}' if len(tuned) > 1 else ''}.pt"
             checkpoint.save(target)
             print(f"Saved {target} with thresholds {card.thresholds}")
         notes.append("The thresholds were fitted on this split, so these scores are a little optimistic.")
-    evaluation = score_masks(predictor, store, names, extra, shown(store.images(), "scoring"))
+    evaluation = score_masks(predictor, store, names, extra, shown(store.images(card.channels), "scoring"))
     evaluation.notes += notes
     if settings.robustness:
         table = {"unchanged": evaluation.scores} | {
@@ -73,7 +76,7 @@ def evaluate_masks(
 
 
 def _altered(store: Store, gain: float, contrast: float, noise: float) -> Iterator[Decoded]:
-    for index, image in enumerate(store.images()):
+    for index, image in enumerate(store.images(store.shapes[0, 2] - 1)):
         pixels = image.pixels.astype(np.float32)
         mean = pixels.mean()
         pixels = ((pixels - mean) * (1 + contrast * (-1) ** (index // 2)) + mean) * (1 + gain * (-1) ** index)

@@ -13,9 +13,10 @@ from torch.nn import functional
 from common.backbones import Normalise, early_parameters, with_timm
 from common.card import ModelCard
 from common.checkpoint import Pretrained
+from common.transfer import Network
 
 
-class MaskNetwork(nn.Module):
+class MaskNetwork(Network):
     """Logits in training; otherwise `[N, classes, H, W]` probabilities."""
 
     def __init__(self, body: nn.Module, encoder: nn.Module | None = None) -> None:
@@ -33,6 +34,9 @@ class MaskNetwork(nn.Module):
             return logits
         logits = logits.float()
         return torch.cat([-logits, logits], 1).sigmoid() if logits.shape[1] == 1 else logits.softmax(1)
+
+    def class_layers(self) -> list[tuple[nn.Module, int]]:
+        return [([module for module in self.body.modules() if isinstance(module, nn.Conv2d)][-1], 1)]
 
     def backbone_parameters(self) -> list[nn.Parameter]:
         return [parameter for encoder in self._encoders for parameter in encoder.parameters()]

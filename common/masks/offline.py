@@ -10,23 +10,22 @@ from PIL import Image
 from tqdm import tqdm
 
 from common.card import NO_CLASS
-from common.data.copies import copy_suffix, save_copy
-from common.data.provenance import training_reading
+from common.data.copies import copy_suffix, refuse_scenes, save_copy
+from common.data.provenance import keep_stretch
 from common.data.splits import mark_like
-from common.device import cpu_cores
 from common.display.draw import draw_mask, save_picture, sheet, shrink, with_legend
-from common.files import new_folder
+from common.files import new_folder, write_text
 from common.masks.coding import Coding
 from common.masks.data import MaskData
-from common.masks.samples import Sample
+from common.masks.samples import CLASS_NAMES, Sample
 from common.masks.settings import MaskAugment, MaskTrainSettings, OfflineMaskSettings
-from common.threads import ordered_map
+from common.threads import cpu_cores, ordered_map
 
 
 def augment_offline(data: MaskData, settings: MaskTrainSettings, offline: OfflineMaskSettings) -> None:
     out = offline.destination(data.root)
-    reading = training_reading(settings)
-    store = data.decode_train(reading)
+    store = data.decode_train()
+    refuse_scenes(store, data.root)
     angles = [*offline.angles, *[None] * offline.copies]
 
     def versions(index: int) -> list[np.ndarray]:
@@ -45,7 +44,7 @@ def augment_offline(data: MaskData, settings: MaskTrainSettings, offline: Offlin
         save_picture(out / "preview.jpg", with_legend(sheet(panels, len(columns)), data.classes))
         print(f"Wrote {out / 'preview.jpg'}; each row starts with an original.")
         return
-    held, names = data.decode_val(reading), _names([*data.train, *(sample for sample, _ in data.extra)])
+    held, names = data.decode_val(), _names([*data.parts.train, *(sample for sample, _ in data.extra)])
     with new_folder(out) as folder:
 
         def write(index: int) -> None:
@@ -60,9 +59,12 @@ def augment_offline(data: MaskData, settings: MaskTrainSettings, offline: Offlin
 
         for _ in tqdm(ordered_map(write, range(len(store)), cpu_cores()), "augmenting", len(store), leave=False):
             pass
-        for index, name in enumerate(_names(data.val)):
+        for index, name in enumerate(_names(data.parts.val)):
             _save(held[index], folder / "val", name, data.coding, held.pixel_sizes[index])
         mark_like(data.root, folder)
+        keep_stretch(data.reading, folder)
+        if data.coding.kind == "drawn":
+            write_text(folder / CLASS_NAMES, "".join(f"{category.name}\n" for category in data.classes))
     print(
         f"Wrote {len(store) * (1 + len(angles)):,} training images (from {len(store):,}) and {len(held):,} "
         f"unchanged validation images to {out}"
@@ -85,10 +87,12 @@ def _copy(labelled: np.ndarray, augment: MaskAugment, angle: float | None, seed:
             A.RandomRotate90(p=float(augment.turns)),
             A.HorizontalFlip(p=0.5 * augment.flips),
             A.Affine(scale=(1 / zoom, zoom), keep_ratio=True, rotate=(-turn, turn), **mirrored),
-            A.ColorJitter(augment.brightness, augment.contrast, augment.saturation, hue=0, p=1),
+            A.ColorJitter(augment.brightness, augment.contrast, augment.saturation, hue=0, p=1)
+            if labelled.shape[2] == 4
+            else A.RandomBrightnessContrast(augment.brightness, augment.contrast, p=1),
             A.GaussNoise(std_range=(augment.noise, augment.noise), p=0.5 * (augment.noise > 0)),
         ]
-    result = A.Compose(steps, seed=seed)(image=labelled[..., :3].copy(), mask=labelled[..., -1].copy())
+    result = A.Compose(steps, seed=seed)(image=labelled[..., :-1].copy(), mask=labelled[..., -1].copy())
     return np.dstack([result["image"], result["mask"]])
 
 
@@ -102,6 +106,8 @@ def _save(labelled: np.ndarray, folder: Path, name: str, coding: Coding, pixel_s
         mask.putpalette(np.stack([codes >> 16, codes >> 8, codes], 1).astype(np.uint8).tobytes())
     elif coding.kind == "values":
         mask = Image.fromarray(codes.astype(np.uint8 if codes.max() < 256 else np.uint16)[labels])
+    elif coding.kind == "drawn":
+        mask = Image.fromarray(labels)
     else:
         mask = Image.fromarray((labels == 1) * np.uint8(255))
     pixels = labelled[..., :-1]

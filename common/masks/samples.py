@@ -1,33 +1,78 @@
 """Finding a data set's images and masks, and pairing them."""
 
+import hashlib
 import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import shapely
+
+from common.data.faults import fault, is_listing
 from common.data.splits import split_named
 from common.errors import UserError, some
 from common.files import find_files
 from common.tiling import Rect
 
+CLASS_NAMES = "class_names.txt"
+"""Beside a data set's masks, the names of their values from 0, one a line."""
 _MASK_WORDS = {"mask", "masks", "label", "labels", "groundtruth", "gt", "ann", "annotations"}
 _IMAGE_WORDS = {"image", "images", "img", "imgs", "imagery", "sat"}
 _STEM_ENDING = re.compile(r"_(?:(?P<mask>m|mask|labels?|gt)|image|img|sat)$", re.IGNORECASE)
 
 
+class NoMasks(UserError):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Drawing:
+    """A mask as polygons in its image's pixels. Later ones lie on top."""
+
+    shapes: np.ndarray
+    classes: np.ndarray
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(b"".join(shapely.to_wkb(self.shapes)) + repr(self.classes.tolist()).encode()).hexdigest()
+
+
 @dataclass(frozen=True)
 class Sample:
-    image: Path
-    mask: Path
+    path: Path
+    mask: Path | Drawing
     name: str
     windows: tuple[tuple[str, Rect], ...] = ()
     """Named parts that stand in for the whole image; no pixel outside them is ever used."""
     scale: float = 1.0
+    area: Any = None
+    """The shapely geometry of the part that counts; None for all of it."""
 
     @property
-    def identity(self) -> Hashable:
-        return self.image.resolve(), self.windows
+    def part(self) -> Hashable:
+        return self.windows, None if self.area is None else self.area.wkb
+
+    @property
+    def divisible(self) -> bool:
+        return not self.windows
+
+    @property
+    def label_files(self) -> list[Path]:
+        return [self.mask] if isinstance(self.mask, Path) else []
+
+    def label_digest(self) -> str:
+        return self.mask.digest if isinstance(self.mask, Drawing) else ""
+
+    @property
+    def focus(self) -> tuple[float, float] | None:
+        """A labelled point, if not all of the image is labelled."""
+        shapes = [*(self.mask.shapes[-1:] if isinstance(self.mask, Drawing) else []), self.area]
+        return None if shapes[0] is None else shapes[0].representative_point().coords[0]
 
     @property
     def names(self) -> list[str]:
@@ -37,7 +82,9 @@ class Sample:
 def find_samples(root: Path) -> dict[str, list[Sample]]:
     """Pair files whose paths differ only in words such as `images` and `masks`, or in endings such as `_m`."""
     if not root.is_dir():
-        raise UserError(f"{root} is a file. Give the data set's folder.")
+        raise NoMasks(
+            f"{root} has no labels beside it. Give its vector layer as --labels, or a folder of images and masks."
+        )
     files: dict[str | None, tuple[dict[str, Path], dict[str, Path]]] = defaultdict(lambda: ({}, {}))
     for path in find_files(root):
         *folders, _ = path.relative_to(root).parts
@@ -63,7 +110,10 @@ def find_samples(root: Path) -> dict[str, list[Sample]]:
         split: _pair(*pair) for split, pair in files.items() if split and (pair[1] or (split == "val" and pair[0]))
     }
     if not splits:
-        raise UserError(f"{root} has no masks. Put them in a masks folder beside images, under their images' names.")
+        raise NoMasks(
+            f"{root} has no masks. Put them in a masks folder beside images, under their images' names, "
+            "or give a vector layer as --labels."
+        )
     return splits
 
 
@@ -83,7 +133,7 @@ def _has_mask_folder(path: Path, root: Path) -> bool:
 
 
 def _bare(path: Path) -> str:
-    stem = path.stem
+    stem = unicodedata.normalize("NFC", path.stem)
     while _STEM_ENDING.search(stem):
         stem = _STEM_ENDING.sub("", stem)
     return stem
@@ -95,10 +145,15 @@ def _add(files: dict[str, Path], key: str, path: Path) -> None:
 
 
 def _pair(images: dict[str, Path], masks: dict[str, Path]) -> list[Sample]:
-    if lonely := [path for key, path in masks.items() if key not in images]:
-        raise UserError(f"There is no image for the mask(s) {some(lonely, 3)}. Add the images, or remove the masks.")
-    if lonely := [path for key, path in images.items() if key not in masks]:
-        raise UserError(
-            f"There is no mask for {some(lonely, 3)}. Add the masks, or move the images out of the data set."
-        )
-    return [Sample(path, masks[key], key + path.suffix) for key, path in images.items()]
+    for own, others, message in (
+        (masks, images, "There is no image for the mask(s) {}. Add the images, or remove the masks."),
+        (images, masks, "There is no mask for {}. Add the masks, or move the images out of the data set."),
+    ):
+        lonely = [path for key, path in own.items() if key not in others]
+        for group in [[path] for path in lonely] if is_listing() else [lonely] * bool(lonely):
+            fault(group[0], "orphan label" if own is masks else "no label", message.format(some(group, 3)))
+    return [Sample(path, masks[key], key + path.suffix) for key, path in images.items() if key in masks]
+
+
+def mask_files(samples: Iterable[Sample]) -> list[Path]:
+    return [path for sample in samples for path in sample.label_files]

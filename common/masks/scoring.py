@@ -48,7 +48,9 @@ def score_masks(
     extra_counts = []
     best: list[_Example] = []
     worst: list[_Example] = []
-    for index, predicted in enumerate(predictor.whole_masks(store.images() if images is None else images)):
+    for index, predicted in enumerate(
+        predictor.whole_masks(store.images(predictor.card.channels) if images is None else images)
+    ):
         truth = store[index][..., -1]
         if extra:
             extra_counts.append(extra.count(index, truth, predicted))

@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from common.settings import (
     AugmentSettings,
-    EvaluateSettings,
+    EvaluateLabelsSettings,
     Fraction,
     OfflineSettings,
     PredictSettings,
@@ -47,7 +47,7 @@ class OfflineMaskSettings(OfflineSettings):
     """Add a copy turned by each of these angles, in degrees."""
 
 
-class EvaluateMasksSettings(EvaluateSettings):
+class EvaluateMasksSettings(EvaluateLabelsSettings):
     """Score a model on labelled masks, and write metrics.json and report.html."""
 
     robustness: bool = False

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from common.card import ModelCard, TaskName
 from common.checkpoint import Pretrained, initial_network
-from common.data.provenance import imagery_facts, training_reading
+from common.data.provenance import imagery_facts
 from common.data.splits import is_generated
 from common.display.report import Evaluation
 from common.errors import UserError
@@ -38,10 +38,9 @@ class MaskTask:
         extra_score: ExtraScore | None = None,
     ) -> None:
         self._settings, self._device, self._extra_score = settings, device, extra_score
-        self._val_names = [name for sample in data.val for name in sample.names]
+        self._val_names = [name for sample in data.parts.val for name in sample.names]
         self.monitor = extra_score.name if extra_score else "miou"
-        reading = training_reading(settings)
-        store, self._val_store = data.decode_train(reading), data.decode_val(reading)
+        store, self._val_store = data.decode_train(), data.decode_val()
         self._batches = CropBatches(store, len(data.classes), settings)
         shares = self._batches.shares
         if np.count_nonzero(shares) < 2:
@@ -53,18 +52,19 @@ class MaskTask:
             classes=data.classes,
             mask_coding=data.coding.model_dump(mode="json"),
             generated_data=is_generated(data.root),
-            **imagery_facts(store, settings),
+            **imagery_facts(store, data.reading, settings),
         )
         network = initial_network(self.card, settings.weights, build_network)
         self.network: nn.Module = network
         self.backbone = network.backbone_parameters()
-        self.frozen = network.parameters_to_stride(settings.freeze_to_stride)
+        self.frozen = network.parameters_to_stride(settings.freeze_to_stride * (self.card.band_count == 3))
         self._loss = MaskLoss(
             settings.loss, class_weights(shares, self.card.names, settings).to(device), settings.focal_gamma
         )
         store.keep_on(device)
         self.batches_per_epoch = self._batches.count
         self.validation_batches = validation_batches(self._val_store, settings)
+        self.held_out = data.parts.held_out
         self.fingerprint = store.key + self._val_store.key
         listed = ", ".join(f"{name} {share:.1%}" for name, share in zip(self.card.names, shares, strict=True))
         print(f"{len(store):,} training images ({listed}); {len(self._val_store):,} to validate")

@@ -2,30 +2,33 @@
 
 from tqdm import tqdm
 
-from common.data.labels.decode import decode_images, relabel
+from common.data.labels.decode import as_stored, box_census, check_boxes, decode_images, relabel
 from common.data.labels.formats import read_boxes
+from common.data.partition import scored_split
 from common.data.provenance import prediction_reading
-from common.data.splits import find_data, is_generated, merge_val, scored_split
+from common.data.splits import find_data, is_generated, merge_val
 from common.display.report import publish_evaluation
 from common.inference.boxes import SCORING_FLOOR, BoxPredictor
 from common.inference.loading import open_models
 from common.scoring.box_report import evaluate_boxes
 from common.scoring.voc import add_voc_scores
-from common.settings import EvaluateSettings
+from common.settings import EvaluateLabelsSettings
 
 
-def evaluate_box_files(settings: EvaluateSettings, task: str) -> None:
+def evaluate_box_files(settings: EvaluateLabelsSettings, task: str) -> None:
     models = open_models(settings.checkpoint, settings, task)
     card = models[0].card
     root = find_data(settings.data, task)
-    dataset = read_boxes(root)
+    dataset = read_boxes(root, settings := settings.as_in_training(card.labelling))
     splits = merge_val(dataset.splits) if card.merged_val else dataset.splits
-    images = scored_split(splits, settings.split, root, card.val_fraction)
+    images = scored_split(splits, settings.split, box_census, root, card.val_fraction, models[0].path)
+    check_boxes(images, settings.clip_boxes)
     images, classes = relabel(dataset, images, card.classes)
     store = decode_images(images, prediction_reading(card, settings))
+    images = as_stored(images, store)
     work = store.pixel_count * (8 if settings.tta else 1)
     predictor = BoxPredictor(card, [model.backend(work) for model in models], settings, SCORING_FLOOR)
-    stream = tqdm(predictor.stream(store.images()), "scoring", len(store), leave=False, unit=" images")
+    stream = tqdm(predictor.stream(store.images(card.channels)), "scoring", len(store), leave=False, unit=" images")
     found = [boxes for _, boxes in stream]
     evaluation = evaluate_boxes(images, found, classes, store)
     if dataset.format == "voc" or task == "yolov1":

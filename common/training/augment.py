@@ -54,7 +54,8 @@ def jitter_colour(images: Tensor, settings: ColourSettings, strength: float | Te
     # All four are linear in the pixel, so they are one small matrix and one offset an image.
     saturation, contrast = around_one(settings.saturation, 1, 1), around_one(settings.contrast, 1, 1)
     gain = around_one(settings.brightness, 1, 1) * around_one(settings.tint, channels, 1) / 255
-    mixing = saturation * torch.eye(channels, device=images.device) + (1 - saturation) / channels
+    mixing = torch.eye(channels, device=images.device).repeat(count, 1, 1)
+    mixing[:, :3, :3] = saturation * mixing[:, :3, :3] + (1 - saturation) / 3  # Further bands are not colours.
     offset = (1 - contrast) * gain * images[..., ::8, ::8].mean((1, 2, 3))[:, None, None]
     images = torch.baddbmm(offset, gain * contrast * mixing, images.flatten(2)).view(images.shape)
     if settings.noise:

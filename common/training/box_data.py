@@ -1,7 +1,9 @@
 """The checked and decoded data that both box tasks train on."""
 
 import hashlib
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -9,29 +11,35 @@ from torch import nn
 
 from common.boxes import Detections
 from common.card import Category, ModelCard
-from common.data.labels.dataset import LabelledImage
-from common.data.labels.decode import decode_images, learnable
+from common.data.copies import save_copy
+from common.data.hold_out import HeldOut
+from common.data.imagery import Reading
+from common.data.labels.dataset import BoxDataset, LabelledImage
+from common.data.labels.decode import as_stored, box_census, check_boxes, decode_images, learnable
 from common.data.labels.formats import read_boxes
-from common.data.provenance import training_reading
-from common.data.splits import find_data, merge_val, train_and_val
+from common.data.partition import partition
+from common.data.provenance import fit_reading, keep_stretch
+from common.data.splits import find_data, mark_like, merge_val, pick_split
 from common.data.store import Store
 from common.display.report import Evaluation
 from common.errors import UserError
 from common.inference.backends import TorchBackend
 from common.inference.boxes import SCORING_FLOOR, BoxPredictor
 from common.scoring.box_report import evaluate_boxes
-from common.settings import ModelOptions, TrainSettings
+from common.settings import LabelledTrainSettings, ModelOptions
 
 
 @dataclass
 class BoxData:
     root: Path
     classes: list[Category]
+    reading: Reading
     train: list[LabelledImage]
     store: Store
     val: list[LabelledImage]
     val_store: Store
     test: list[LabelledImage]
+    held_out: HeldOut | None
 
     @property
     def fingerprint(self) -> str:
@@ -40,31 +48,54 @@ class BoxData:
             digest.update(image.boxes.tobytes() + image.labels.tobytes())
         return digest.hexdigest()
 
+    def write(self, added: list[LabelledImage], folder: Path, writer: Callable[[BoxDataset, Path], None]) -> None:
+        """Write the data set with more training images. A part of a file becomes a file of its own."""
+        with tempfile.TemporaryDirectory(dir=folder.parent) as staging:
+
+            def as_file(store: Store, index: int, image: LabelledImage) -> LabelledImage:
+                if image.area is None:
+                    return image
+                path = Path(staging, f"{store.key}-{index}.tif")
+                save_copy(path, store[index], store.pixel_sizes[index], store.gaps[index])
+                return replace(image, path=path, name=Path(image.name).with_suffix(".tif").as_posix(), area=None)
+
+            train = [as_file(self.store, *pair) for pair in enumerate(self.train)]
+            splits = {"train": train + added, "val": [as_file(self.val_store, *pair) for pair in enumerate(self.val)]}
+            if test := [image for image in self.test if image.area is None]:
+                splits["test"] = test
+            writer(BoxDataset(folder, self.classes, splits, ""), folder)
+        mark_like(self.root, folder)
+        keep_stretch(self.reading, folder)
+
     def validate(
         self, card: ModelCard, network: nn.Module, device: torch.device
     ) -> tuple[Evaluation, list[Detections]]:
         predictor = BoxPredictor(card, [TorchBackend(network, device)], ModelOptions(), SCORING_FLOOR)
-        found = [boxes for _, boxes in predictor.stream(self.val_store.images())]
+        found = [boxes for _, boxes in predictor.stream(self.val_store.images(card.channels))]
         return evaluate_boxes(self.val, found, self.classes, self.val_store), found
 
 
 def load_box_data(
-    settings: TrainSettings, task: str, size: tuple[int, int] | None = None, merged_val: bool = False
+    settings: LabelledTrainSettings, task: str, size: tuple[int, int] | None = None, merged_val: bool = False
 ) -> BoxData:
     """With a `size` (height, width), the training images are stored at that size; their boxes stay as they are."""
     root = find_data(settings.data, task)
-    dataset = read_boxes(root)
+    dataset = read_boxes(root, settings)
     splits = merge_val(dataset.splits) if merged_val else dataset.splits
-    train, val = train_and_val(splits, root, settings.val_fraction)
-    reading = training_reading(settings)
-    store, val_store = decode_images(train, reading, size), decode_images(val, reading)
-    train = learnable(train)
+    repairs = check_boxes([*pick_split(splits, "train", root), *splits.get("val", [])], settings.clip_boxes)
+    parts = partition(splits, box_census, root, settings.val_fraction)
+    reading = fit_reading(parts.train, settings, root, most_bands=3 if size else 255)
+    store, val_store = decode_images(parts.train, reading, size), decode_images(parts.val, reading)
+    train, val = learnable(as_stored(parts.train, store)), as_stored(parts.val, val_store)
     for name, images in (("training", train), ("validation", val)):
         if all(image.crowd.all() for image in images):
             raise UserError(f"The {name} images of {root} have no boxes. Label some, or change --val-fraction.")
     boxes = sum(len(image.boxes) for image in train)
     print(
+        *repairs,
         f"{len(train):,} training images with {boxes:,} boxes of {len(dataset.classes)} classes; "
-        f"{len(val):,} to validate"
+        f"{len(val):,} to validate",
+        sep="\n",
     )
-    return BoxData(root, dataset.classes, train, store, val, val_store, splits.get("test", []))
+    test = splits.get("test", [])
+    return BoxData(root, dataset.classes, reading, train, store, val, val_store, test, parts.held_out)

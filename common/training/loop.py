@@ -14,9 +14,11 @@ from tqdm import tqdm
 from common.card import GENERATED_NOTE
 from common.checkpoint import Checkpoint, load_checkpoint
 from common.config import merge, resolve
+from common.data.hold_out import SPLIT_FILE
 from common.device import choose_device, tune_for_training, without_autotuning
 from common.display.report import Evaluation, publish
 from common.errors import UserError
+from common.files import write_text
 from common.settings import TrainSettings
 from common.threads import prefetch
 from common.training.clock import Clock
@@ -54,14 +56,15 @@ def _fit_one(make_task: Callable[[S, torch.device], Task], settings: S, folder: 
     tune_for_training(device)
     torch.manual_seed(settings.seed)
     # A resumed run has its weights, and must not need a download.
-    as_saved = {"weights": None, "model": resumed.card.model, **resumed.card.architecture} if resumed else {}
-    task = make_task(settings.model_copy(update=as_saved), device)
+    task = make_task(settings.model_copy(update={"weights": str(folder / "last.pt")} if resumed else {}), device)
     if resumed and resumed.training and resumed.training["data"] != task.fingerprint:
         raise UserError(
             f"The images or labels in {settings.data} are not those that {folder} began with. "
             f"Restore them, or start a new run with --weights {folder / 'last.pt'}."
         )
     with claim(folder, settings):
+        if task.held_out:
+            write_text(folder / SPLIT_FILE, task.held_out.model_dump_json(indent=1))
         try:
             best = _Loop(task, settings, device, folder, started).run(resumed)
         except torch.OutOfMemoryError:

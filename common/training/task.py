@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from common.card import ModelCard
+from common.data.hold_out import HeldOut
 from common.data.store import Store
 from common.display.report import Evaluation
 from common.settings import TiledTrainSettings
@@ -25,6 +26,8 @@ class Task(Protocol):
     """The score that picks the best epoch."""
     fingerprint: str
     """Changes when the data does."""
+    held_out: HeldOut | None
+    """The validation split, if the data had none."""
     fixed_shapes: bool
     """Its batches never change shape and it never waits for the device, so a graph can hold all of a pass."""
     batches_per_epoch: int

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from common.boxes import from_xywh, to_xywh
+from common.data.faults import checking, fault
 from common.data.labels.dataset import (
     BoxDataset,
     LabelledImage,
+    LabelSource,
     categories,
     class_name,
     copy_image,
@@ -25,11 +27,11 @@ from common.errors import UserError, first_line
 from common.files import is_clutter, read_json, subfolders, write_text
 
 
-def read(root: Path) -> BoxDataset | None:
-    documents = _find_documents(root)
+def read(labels: LabelSource) -> BoxDataset | None:
+    documents = {path: found for place in labels.places for path, found in _find_documents(place).items()}
     if not documents:
         return None
-    root = root if root.is_dir() else root.parent
+    root = labels.root
     ids: dict[str, int] = {}
     parents: set[str] = set()
     used: set[str] = set()
@@ -50,7 +52,7 @@ def read(root: Path) -> BoxDataset | None:
         positions = {category.name: position for position, category in enumerate(classes)}
         splits: dict[str, list[LabelledImage]] = defaultdict(list)
         for source, (split, document) in documents.items():
-            splits[split] += _read_images(source, document, positions, root)
+            splits[split] += _read_images(source, document, positions, labels)
     except KeyError as error:
         raise UserError(f"{source} has an entry without {error}, which COCO labels need. Export it again.") from error
     except (TypeError, ValueError) as error:
@@ -88,23 +90,21 @@ def _find_documents(root: Path) -> dict[Path, tuple[str, Any]]:
     return dict(sorted(documents.items(), key=lambda item: item[1][0] != "train"))
 
 
-def _read_images(source: Path, document: Any, positions: dict[str, int], root: Path) -> list[LabelledImage]:
+def _read_images(source: Path, document: Any, positions: dict[str, int], where: LabelSource) -> list[LabelledImage]:
     names = {int(category["id"]): class_name(category["name"]) for category in document["categories"]}
     entries = {image_id(image["id"]): image for image in document["images"]}
     if len(entries) != len(document["images"]):
         raise UserError(f"{source} gives one id to two images. Give each its own.")
     grouped: dict[int | str, list[Any]] = {id: [] for id in entries}
     for annotation in document["annotations"]:
-        for key, known in (
-            ("image_id", image_id(annotation["image_id"]) in entries),
-            ("category_id", int(annotation["category_id"]) in names),
-        ):
-            if not known:
-                raise UserError(
-                    f"{source} has a box with {key} {annotation[key]}, which it does not list. Add or remove it."
-                )
-        grouped[image_id(annotation["image_id"])].append(annotation)
-    folders = _image_folders(source, root)
+        own = grouped.get(image_id(annotation["image_id"]))
+        if own is not None and int(annotation["category_id"]) in names:
+            own.append(annotation)
+        else:
+            key = "image_id" if own is None else "category_id"
+            message = f"{source} has a box with {key} {annotation[key]}, which it does not list. Add or remove it."
+            fault(source, "orphan label", message)
+    folders = [] if where.settings.labels else _image_folders(source, where.root)
     numbered = all(isinstance(id, int) for id in entries)
     images, missing = [], []
     for number, (id, entry) in enumerate(entries.items()):
@@ -117,19 +117,34 @@ def _read_images(source: Path, document: Any, positions: dict[str, int], root: P
             if not ending.startswith("/") and ".." not in ending.split("/") and ":" not in ending
         ]
         found = next(((folder / end, end) for end in endings for folder in folders if (folder / end).is_file()), None)
+        if found is None and (path := where.images.find(str(name), source)):
+            found = path, path.name
         if found is None:
             missing.append(str(name))
             continue
         annotations = grouped[id]
-        boxes = from_xywh(np.array([item["bbox"] for item in annotations], np.float64).reshape(len(annotations), 4))
+        boxes = from_xywh(
+            np.array([item.get("bbox") or _outline_box(item) for item in annotations], np.float64).reshape(
+                len(annotations), 4
+            )
+        )
         refuse_bad_boxes(source, boxes)
         size = int(float(entry.get("width") or 0)), int(float(entry.get("height") or 0))
         labels = np.array([positions[names[int(item["category_id"])]] for item in annotations], np.int64)
         crowd = np.array([int(item.get("iscrowd") or 0) for item in annotations], bool)
-        size = size if all(size) else image_size(found[0])
-        images.append(LabelledImage(*found, int(id) if numbered else number, size, boxes, labels, crowd))
+        with checking(found[0], "corrupt image"):
+            size = size if all(size) else image_size(found[0])
+            images.append(LabelledImage(*found, int(id) if numbered else number, size, boxes, labels, crowd))
     refuse_missing_images(source, missing)
     return images
+
+
+def _outline_box(annotation: Any) -> list[float]:
+    """Some tools leave the box of a polygon empty."""
+    if not isinstance(outlines := annotation.get("segmentation"), list) or not outlines:
+        raise KeyError("bbox")
+    points = np.concatenate(outlines, dtype=float).reshape(-1, 2)
+    return [*points.min(0), *np.ptp(points, 0)]
 
 
 def _image_folders(source: Path, root: Path) -> list[Path]:

@@ -1,17 +1,25 @@
 """Box labels, whatever format they came in."""
 
+import hashlib
 import re
 import shutil
 import unicodedata
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from common.card import Category, distinct_colour
+from common.data.faults import checking, fault, is_listing
 from common.data.imagery import open_raster, side_cars
+from common.data.labels.finder import ImageFinder
+from common.data.splits import split_named, unwrap
 from common.errors import UserError, some
+from common.files import IMAGE_SUFFIXES, files_digest, find_files, is_clutter, remembered
+from common.settings import LabelSettings
+from common.threads import cpu_cores, ordered_map
 
 
 @dataclass
@@ -27,10 +35,24 @@ class LabelledImage:
     """Positions in the data set's list of classes."""
     crowd: np.ndarray
     """COCO's crowds and VOC's difficult objects: finding or missing one does not count."""
+    area: Any = None
+    """The shapely geometry of the part that counts, in the file's pixels; None for all of it."""
+    divisible = True
+    label_files = ()
 
     @property
-    def identity(self) -> Path:
-        return self.path.resolve()
+    def part(self) -> bytes | None:
+        return None if self.area is None else self.area.wkb
+
+    def label_digest(self) -> str:
+        return hashlib.sha256(self.boxes.tobytes() + self.labels.tobytes() + self.crowd.tobytes()).hexdigest()
+
+    def only(self, kept: np.ndarray) -> "LabelledImage":
+        return (
+            self
+            if kept.all()
+            else replace(self, boxes=self.boxes[kept], labels=self.labels[kept], crowd=self.crowd[kept])
+        )
 
 
 @dataclass
@@ -41,6 +63,73 @@ class BoxDataset:
     format: str
     parents: list[Category] = field(default_factory=list)
     """Roboflow's parent categories, which have no boxes and are not classes."""
+
+
+class LabelSource:
+    """Where a reader looks for labels, and for their images."""
+
+    def __init__(self, data: Path, settings: LabelSettings) -> None:
+        self.data, self.settings, self.images = data, settings, ImageFinder(data)
+        for path in (path for path in settings.labels if not path.exists()):
+            raise UserError(f"There is no file or folder {path}. Check --labels.")
+        self.places = [unwrap(path) for path in settings.labels] or [data]
+        if not settings.labels and data.is_file() and data.suffix.lower() in IMAGE_SUFFIXES:
+            self.places = sorted(path for path in data.parent.iterdir() if path.stem == data.stem and path.is_file())
+        self.root = data if data.is_dir() else data.parent
+
+    def files(self, suffix: str) -> list[Path]:
+        found = (find_files(place, [suffix]) if place.is_dir() else [place] for place in self.places)
+        return [path for own in found for path in own if path.suffix.lower() == suffix and not is_clutter(path.name)]
+
+
+class Builder:
+    """Collects the images of a format that has no table of classes."""
+
+    def __init__(self, root: Path, format: str) -> None:
+        self._root, self._format = root, format
+        self._names: dict[str, int] = {}
+        self._added: dict[tuple[str, Path], Path] = {}
+        self.splits: dict[str, list[LabelledImage]] = {}
+
+    def add(
+        self,
+        source: Path,
+        split: str,
+        path: Path,
+        name: str,
+        size: tuple[int, int],
+        boxes: np.ndarray,
+        classes: Sequence[str],
+        crowd: Sequence[bool],
+    ) -> None:
+        """`source` is the label file. A `size` with a 0 is read from the image."""
+        refuse_bad_boxes(source, boxes)
+        if (split, path) in self._added:
+            raise UserError(
+                f"{self._added[split, path]} and {source} both label {path}. Keep one, or choose with --labels."
+            )
+        self._added[split, path] = source
+        labels = np.array([self._names.setdefault(class_name(text), len(self._names)) for text in classes], np.int64)
+        first, _, rest = name.partition("/")
+        name = rest if rest and split_named(first) == split else name
+        images = self.splits.setdefault(split, [])
+        size = size if all(size) else image_size(path)
+        images.append(LabelledImage(path, name, len(images), size, boxes, labels, np.array(crowd, bool)))
+
+    def dataset(self) -> BoxDataset:
+        ordered, ids = ordered_classes(self._names)
+        positions = np.array([ordered.index(name) for name in self._names], np.int64)
+        for image in (image for images in self.splits.values() for image in images):
+            image.labels = positions[image.labels]
+        return BoxDataset(self._root, categories(zip(ids, ordered, strict=True)), self.splits, self._format)
+
+
+def ordered_classes(names: Iterable[str]) -> tuple[list[str], list[int]]:
+    """The names in order, and their ids. Names that are numbers keep them as ids."""
+    ordered = sorted(names)
+    if not all(name.isdecimal() for name in ordered) or len(set(map(int, ordered))) < len(ordered):
+        return ordered, list(range(len(ordered)))
+    return sorted(ordered, key=int), sorted(map(int, ordered))
 
 
 def categories(named: Iterable[tuple[int, str]]) -> list[Category]:
@@ -59,6 +148,8 @@ def class_name(value: object) -> str:
 
 def image_id(value: object) -> int | str:
     """7, 7.0 and "7" are one id; one that is no number stays text."""
+    if isinstance(value, int):
+        return value
     return int(match[1]) if (match := re.fullmatch(r"(\d+)(\.0*)?", str(value))) else str(value)
 
 
@@ -67,20 +158,43 @@ def image_size(path: Path) -> tuple[int, int]:
         return dataset.width, dataset.height
 
 
+def image_sizes(paths: Sequence[Path]) -> list[tuple[int, int] | None]:
+    """Remembered, since opening thousands of files takes long. A size is None only while faults are being listed."""
+
+    def size_of(path: Path) -> tuple[int, int] | None:
+        with checking(path, "corrupt image"):
+            return image_size(path)
+        return None
+
+    def read() -> list[tuple[int, int] | None]:
+        return list(ordered_map(size_of, paths, cpu_cores()))
+
+    return (
+        read()
+        if is_listing()
+        else [size and (size[0], size[1]) for size in remembered("sizes", files_digest(paths), read)]
+    )
+
+
 def refuse_missing_images(source: Path, names: list[str]) -> None:
-    if names:
-        raise UserError(
-            f"{source} has labels for {len(names):,} image(s) that are not there: {some(names, 3)}. "
-            "Add the images, or remove their labels."
+    for group in [[name] for name in names] if is_listing() else [names] * bool(names):
+        fault(
+            source,
+            "orphan label",
+            f"{source} has labels for {len(group):,} image(s) that are not there, or whose name several files have: "
+            f"{some(group, 3)}. Add the images, or remove their labels.",
         )
 
 
 def refuse_bad_boxes(source: Path, boxes: np.ndarray) -> None:
     bad = ~np.isfinite(boxes).all(1) | (boxes[:, 2:] < boxes[:, :2]).any(1)
     if bad.any():
-        raise UserError(
-            f"{source} has a box of negative or undefined size, with corners {boxes[bad][0].tolist()}. Mend it."
+        fault(
+            source,
+            "bad box",
+            f"{source} has a box of negative or undefined size, with corners {boxes[bad][0].tolist()}. Mend it.",
         )
+        boxes[bad] = 0
 
 
 def copy_image(source: Path, target: Path) -> None:

@@ -1,53 +1,114 @@
 """Decoding labelled images into the store, and checking them against their labels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+import shapely
 
-from common.boxes import areas, intersect
+from common.boxes import areas, centres, intersect, sizes
 from common.card import Category
-from common.data.imagery import Reading, Scene, with_companions
+from common.data.decode import decode_frame, frame_of, is_gap, window_of
+from common.data.faults import fault
+from common.data.imagery import ANY_VALUES, Reading, Scene, with_companions
 from common.data.labels.dataset import BoxDataset, LabelledImage
 from common.data.store import Decoded, Store, content_key
 from common.errors import UserError, some
+from common.tiling import Rect
+
+# Formats count pixels from 0 or from 1, and tools round.
+_HARMLESS_OVERSHOOT = 2.0
+_SPOTS = (np.indices((3, 3)).reshape(2, -1).T + 0.5) / 3
 
 
 def decode_images(images: Sequence[LabelledImage], reading: Reading, size: tuple[int, int] | None = None) -> Store:
     """With a `size` (height, width), every image is resized to it."""
 
-    def decode(image: LabelledImage) -> list[Decoded]:
+    def decode(image: LabelledImage) -> Iterator[Decoded]:
         with Scene(image.path, reading) as scene:
-            width, height = scene.grid.width, scene.grid.height
-            if image.size != (width, height):
-                turned = " Photos are turned as their EXIF tag says; remove it if the labels ignore it."
+            check_size(image, scene)
+            frame = frame_of(image.area, image.size)
+            if size is None:
+                yield from decode_frame(scene, frame, image.area)
+            elif image.area is None or image.area.covers(shapely.box(*frame)):
+                yield Decoded(scene.read(window_of(frame), size)[0], scene.pixel_size, scene.grey)
+            else:
                 raise UserError(
-                    f"{image.path} is {width}x{height}, but its labels are for {image.size[0]}x{image.size[1]}. "
-                    f"Use the image that was labelled.{turned if image.size == (height, width) else ''}"
+                    f"Only a part of {image.path} is for training, and this task takes images whole. Use detection."
                 )
-            return [Decoded(scene.read(shape=size)[0], scene.pixel_size, scene.grey)]
 
-    recipe = reading, size, [image.size for image in images]
+    recipe = reading, size, [(image.size, image.part) for image in images]
     return Store.build(content_key(with_companions(image.path for image in images), recipe), images, decode)
+
+
+def check_size(image: LabelledImage, scene: Scene) -> None:
+    width, height = scene.grid.width, scene.grid.height
+    if image.size != (width, height):
+        turned = " Photos are turned as their EXIF tag says; remove it if the labels ignore it."
+        fault(
+            image.path,
+            "size mismatch",
+            f"{image.path} is {width}x{height}, but its labels are for {image.size[0]}x{image.size[1]}. "
+            f"Use the image that was labelled.{turned if image.size == (height, width) else ''}",
+        )
+
+
+def check_boxes(images: Sequence[LabelledImage], clip_any: bool) -> list[str]:
+    """Refuse boxes that lie outside their image, and say what `learnable` repairs."""
+    cut = empty = 0
+    for image in images:
+        overshoot = np.abs(image.boxes - image.boxes.clip(0, image.size * 2)).max(1, initial=0)
+        has_area, shown = areas(image.boxes) > 0, areas(intersect(image.boxes, (0, 0, *image.size))) > 0
+        wrong = has_area & (overshoot > _HARMLESS_OVERSHOOT) & (not clip_any)
+        if wrong.any():
+            worst = np.argmax(overshoot * wrong)
+            fault(
+                image.path,
+                "box outside",
+                f"{image.path} is {image.size[0]}x{image.size[1]} and has a box {overshoot[worst]:.0f} px outside it, "
+                f"with corners {image.boxes[worst].round(1).tolist()}. Mend that label, or cut all with --clip-boxes.",
+            )
+        cut, empty = cut + int((shown & ~wrong & (overshoot > 1e-3)).sum()), empty + int((~shown & ~wrong).sum())
+    return [f"Cut {cut:,} box(es) to their image."] * bool(cut) + [f"Left out {empty:,} box(es) of no area."] * bool(
+        empty
+    )
+
+
+def as_stored(images: Sequence[LabelledImage], store: Store) -> list[LabelledImage]:
+    """The labels of the stored part of each image. An object that is mostly not shown counts neither way."""
+    result = []
+    for index, image in enumerate(images):
+        if image.area is not None:
+            frame = frame_of(image.area, image.size)
+            boxes = intersect(image.boxes, frame) - frame[:2] * 2
+            crowd = image.crowd | (areas(boxes) < 0.5 * areas(image.boxes))
+            image = replace(image, size=(frame.width, frame.height), boxes=boxes, crowd=crowd).only(areas(boxes) > 0)
+        if store.gaps[index]:
+            spots = image.boxes[:, None, :2] + sizes(image.boxes)[:, None] * _SPOTS
+            columns, rows = spots.clip(0, np.subtract(image.size, 1)).astype(int).transpose(2, 0, 1)
+            hidden = is_gap(store[index][rows, columns]).mean(1)
+            image = replace(image, crowd=image.crowd | (hidden > 0.5)).only(hidden < 1)
+        result.append(image)
+    return result
 
 
 def learnable(images: Sequence[LabelledImage]) -> list[LabelledImage]:
     """The images with their boxes cut to the frame, without crowds and boxes of no area."""
-    result, empty = [], 0
-    for image in images:
-        boxes = intersect(image.boxes, (0, 0, *image.size))
-        has_area = areas(boxes) > 0
-        if (outside := (areas(image.boxes) > 0) & ~has_area).any():
-            raise UserError(
-                f"{image.path} is {image.size[0]}x{image.size[1]} and has a box wholly outside it, with corners "
-                f"{image.boxes[outside][0].round(1).tolist()}. Mend or remove that label."
-            )
-        empty += int((~has_area).sum())
-        kept = has_area & ~image.crowd
-        result.append(replace(image, boxes=boxes[kept], labels=image.labels[kept], crowd=image.crowd[kept]))
-    if empty:
-        print(f"Left out {empty} training box(es) of no area.")
-    return result
+    cut = (replace(image, boxes=intersect(image.boxes, (0, 0, *image.size))) for image in images)
+    return [image.only((areas(image.boxes) > 0) & ~image.crowd) for image in cut]
+
+
+def box_census(image: LabelledImage, rects: list[Rect]) -> tuple[np.ndarray, np.ndarray]:
+    shapes, points = shapely.box(*np.array(rects).T), centres(image.boxes)
+    pixels = shapely.area(shapes if image.area is None else shapely.intersection(shapes, image.area))
+    counted = ~image.crowd if image.area is None else ~image.crowd & shapely.contains_xy(image.area, points)
+    within = (counted & ((points >= rect[:2]) & (points < rect[2:])).all(1) for rect in rects)
+    counts = [np.bincount(image.labels[own], minlength=image.labels.max(initial=0) + 1) for own in within]
+    if len(rects) > 1:  # A scene's collar is no ground to validate on.
+        with Scene(image.path, ANY_VALUES) as scene:
+            masks = (scene.read_values(window_of(rect), (8, 8), True)[1] for rect in rects if scene.may_have_gaps)
+            pixels = pixels * ([1 if valid is None else valid.mean() for valid in masks] or 1)
+    return pixels, np.array(counts)
 
 
 def relabel(

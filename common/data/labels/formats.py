@@ -1,37 +1,51 @@
 """Reading box labels in any supported format, and converting between the formats."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from common.data.labels import coco, voc, yolo
-from common.data.labels.dataset import BoxDataset, copy_image
+from common.data.labels import coco, table, vector, voc, yolo
+from common.data.labels.dataset import BoxDataset, LabelSource, copy_image
+from common.data.layers import labelled_areas
 from common.data.splits import mark_like, split_named
 from common.errors import UserError
 from common.files import find_files, new_folder, subfolders
+from common.settings import LabelSettings
 
-_FORMATS = {"coco": coco, "yolo": yolo, "voc": voc}
-
-
-def read_boxes(root: Path) -> BoxDataset:
-    for module in _FORMATS.values():
-        dataset: BoxDataset | None = module.read(root)
-        if dataset is None:
-            continue
-        if not any(len(image.boxes) for images in dataset.splits.values() for image in images):
-            raise UserError(f"{root} looks like a {dataset.format.upper()} data set, but no image in it has a box.")
-        return dataset
-    raise UserError(
-        f"{root} has no box labels. It needs COCO's JSON files, YOLO's data.yaml or classes.txt, "
-        "or VOC's Annotations and JPEGImages folders."
-    )
+# Layers come before tables, since a table beside them is most often an export of their fields.
+_READERS = coco.read, yolo.read, voc.read, vector.read, table.read
+_WRITERS = {"coco": coco.write, "yolo": yolo.write, "voc": voc.write, "csv": table.write}
 
 
-def convert(source: Path, destination: Path, to: str) -> BoxDataset:
-    dataset = read_boxes(source)
+def find_boxes(root: Path, settings: LabelSettings | None = None) -> BoxDataset | None:
+    source = LabelSource(root, settings or LabelSettings())
+    return next(filter(None, (read(source) for read in _READERS)), None)
+
+
+def read_boxes(root: Path, settings: LabelSettings | None = None) -> BoxDataset:
+    dataset, where = find_boxes(root, settings), settings.labels[0] if settings and settings.labels else root
+    if dataset is None:
+        raise UserError(
+            f"{where} has no box labels. Give COCO, YOLO, VOC, CVAT or CSV labels, or a vector layer, "
+            "in the data's folder or as --labels."
+        )
+    if not any(len(image.boxes) for images in dataset.splits.values() for image in images):
+        raise UserError(f"{where} looks like a {dataset.format.upper()} data set, but no image in it has a box.")
+    if settings and settings.labelled_area and dataset.format != "vector":
+        on = labelled_areas(settings.labelled_area)
+        cut = {split: [replace(item, area=on(item.path)) for item in own] for split, own in dataset.splits.items()}
+        dataset.splits = {split: [item for item in own if not item.area.is_empty] for split, own in cut.items()}
+    return dataset
+
+
+def convert(source: Path, destination: Path, to: str, settings: LabelSettings | None = None) -> BoxDataset:
+    dataset = read_boxes(source, settings)
+    if any(image.area is not None for images in dataset.splits.values() for image in images):
+        raise UserError(f"{to.upper()} has no place for a labelled area. Train on {source} as it is.")
     with new_folder(destination) as scratch:
-        _FORMATS[to].write(dataset, scratch)
+        _WRITERS[to](dataset, scratch)
         mark_like(dataset.root, scratch)
         # A challenge's test images have no labels, and belong to the set all the same.
-        for folder in subfolders(dataset.root):
+        for folder in subfolders(source) if source.is_dir() else []:
             if split_named(folder.name) == "test" and not dataset.splits.get("test"):
                 for path in find_files(folder):
                     copy_image(path, scratch / "test" / path.relative_to(folder))

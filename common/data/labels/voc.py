@@ -1,4 +1,7 @@
-"""Pascal VOC labels. Their boxes count from 1 and include both ends, so the left and top edges lose a pixel here."""
+"""XML labels: Pascal VOC's, in its own layout or beside the images, and CVAT's.
+
+VOC's boxes count from 1 and include both ends, so the left and top edges lose a pixel here.
+"""
 
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, ParseError, SubElement
@@ -6,16 +9,9 @@ from xml.etree.ElementTree import Element, ElementTree, ParseError, SubElement
 import numpy as np
 from defusedxml.ElementTree import parse
 
-from common.data.labels.dataset import (
-    BoxDataset,
-    LabelledImage,
-    categories,
-    class_name,
-    copy_image,
-    image_size,
-    refuse_bad_boxes,
-    refuse_missing_images,
-)
+from common.data.faults import checking, fault
+from common.data.labels.dataset import BoxDataset, Builder, LabelSource, copy_image, refuse_missing_images
+from common.data.splits import split_named, split_of
 from common.errors import UserError, first_line
 from common.files import find_files, read_text, subfolders
 
@@ -23,37 +19,56 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _ORIGIN = (1, 1, 0, 0)
 
 
-def read(root: Path) -> BoxDataset | None:
-    """One VOC folder, or several years of them side by side."""
-    nested = [root, *subfolders(root)] if root.is_dir() else []
-    nested += [year for folder in nested[1:] if folder.name == "VOCdevkit" for year in subfolders(folder)]
-    years = [folder for folder in nested if (folder / "Annotations").is_dir() and (folder / "JPEGImages").is_dir()]
-    if not years:
-        return None
-    splits: dict[str, list[LabelledImage]] = {}
-    names: dict[str, int] = {}
+def read(source: LabelSource) -> BoxDataset | None:
+    """One VOC folder, several years of them side by side, or loose XML files."""
+    nested = [folder for place in source.places if place.is_dir() for folder in (place, *subfolders(place))]
+    nested += [year for folder in nested if folder.name == "VOCdevkit" for year in subfolders(folder)]
+    years = [
+        folder
+        for folder in dict.fromkeys(nested)
+        if (folder / "Annotations").is_dir() and (folder / "JPEGImages").is_dir()
+    ]
+    builder = Builder(source.root, "voc")
     for year in years:
-        pictures, notes = year / "JPEGImages", year / "Annotations"
-        images = {path.relative_to(pictures).with_suffix("").as_posix(): path for path in find_files(pictures)}
-        files = {path.relative_to(notes).with_suffix("").as_posix(): path for path in find_files(notes, [".xml"])}
-        for split, stems in _lists(year, list(files)).items():
-            refuse_missing_images(notes, [stem for stem in stems if stem not in images])
-            if unlabelled := [stem for stem in stems if stem not in files]:
-                if split == "test":
-                    continue  # VOC 2012's test labels were never published.
-                raise UserError(
-                    f"{year} lists {unlabelled[0]} for {split}, and has no XML file for it. Add or unlist it."
-                )
-            members = splits.setdefault(split, [])
-            for stem in stems:
+        _read_year(builder, year, split_named(year.name) if year not in source.places else None)
+    # GDAL and ArcGIS keep XML files of their own beside a raster.
+    for file in [] if years else [path for path in source.files(".xml") if not path.name.lower().endswith(".aux.xml")]:
+        with checking(file, "bad label file"):
+            _read_loose(builder, source, file)
+    return builder.dataset() if years or builder.splits else None
+
+
+def _read_year(builder: Builder, year: Path, named_split: str | None) -> None:
+    pictures, notes = year / "JPEGImages", year / "Annotations"
+    images = {path.relative_to(pictures).with_suffix("").as_posix(): path for path in find_files(pictures)}
+    files = {path.relative_to(notes).with_suffix("").as_posix(): path for path in find_files(notes, [".xml"])}
+    lists = _lists(year, list(files))
+    for split, stems in ({named_split: lists["train"]} if named_split and list(lists) == ["train"] else lists).items():
+        refuse_missing_images(notes, [stem for stem in stems if stem not in images])
+        if unlabelled := [stem for stem in stems if stem not in files]:
+            if split == "test":
+                continue  # VOC 2012's test labels were never published.
+            fault(
+                year,
+                "no label",
+                f"{year} lists {unlabelled[0]} for {split}, and has no XML file for it. Add or unlist it.",
+            )
+        for stem in (stem for stem in stems if stem in images and stem in files):
+            with checking(files[stem], "bad label file"):
                 name = images[stem].relative_to(pictures).as_posix()
-                members.append(_read_image(files[stem], images[stem], name, len(members), names))
-    ordered = sorted(names)
-    positions = np.array([ordered.index(name) for name in names], np.int64)
-    for images_of_split in splits.values():
-        for image in images_of_split:
-            image.labels = positions[image.labels]
-    return BoxDataset(root, categories(enumerate(ordered)), splits, "voc")
+                _add_image(builder, files[stem], _parse(files[stem]), split, images[stem], name)
+
+
+def _read_loose(builder: Builder, source: LabelSource, file: Path) -> None:
+    document = _parse(file)
+    entries = {"annotation": [document], "annotations": document.findall("image")}.get(document.tag, [])
+    for entry in entries:
+        names = [entry.get("name", "")] if entry.tag == "image" else [file.stem, entry.findtext("filename", "")]
+        path = next(filter(None, (source.images.find(name, file) for name in names)), None)
+        refuse_missing_images(file, [] if path else names[:1])
+        if path:
+            name = path.relative_to(source.images.folder).as_posix()
+            _add_image(builder, file, entry, split_named(entry.get("subset", "")) or split_of(name), path, name)
 
 
 def _lists(year: Path, stems: list[str]) -> dict[str, list[str]]:
@@ -67,26 +82,43 @@ def _lists(year: Path, stems: list[str]) -> dict[str, list[str]]:
     return {split: members for split, members in lists.items() if split != "trainval" and members}
 
 
-def _read_image(source: Path, path: Path, name: str, id: int, names: dict[str, int]) -> LabelledImage:
+def _parse(source: Path) -> Element:
     try:
-        document = parse(source).getroot()
-        objects = document.findall("object")  # Not `iter`: a person's <part> elements are not objects.
-        corners = [[float(item.findtext(f"bndbox/{corner}", "")) for corner in _CORNERS] for item in objects]
-        difficult = np.array(
-            [(item.findtext("difficult") or "0").strip().lower() in ("1", "true") for item in objects], bool
-        )
-        size = int(float(document.findtext("size/width") or 0)), int(float(document.findtext("size/height") or 0))
+        document: Element = parse(source).getroot()
     except (ParseError, ValueError) as error:
-        raise UserError(
-            f"{source} is not a valid VOC file ({first_line(error)}). Mend it, or export it again."
-        ) from error
-    boxes = np.array(corners).reshape(-1, 4) - _ORIGIN
-    refuse_bad_boxes(source, boxes)
-    named = [class_name(item.findtext("name", "")) for item in objects]
-    if "" in named:
+        raise UserError(f"{source} is not valid XML ({first_line(error)}). Mend it, or export it again.") from error
+    return document
+
+
+def _add_image(builder: Builder, source: Path, entry: Element, split: str, path: Path, name: str) -> None:
+    try:
+        if entry.tag == "image":
+            objects = [item for item in entry if item.tag in ("box", "polygon")]
+            boxes, named = np.array(list(map(_cvat_box, objects))), [item.get("label", "") for item in objects]
+            sides = entry.get("width"), entry.get("height")
+        else:
+            objects = entry.findall("object")  # Not `iter`: a person's <part> elements are not objects.
+            corners = [[float(item.findtext(f"bndbox/{corner}", "")) for corner in _CORNERS] for item in objects]
+            boxes, named = np.reshape(corners, (-1, 4)) - _ORIGIN, [item.findtext("name", "") for item in objects]
+            sides = entry.findtext("size/width"), entry.findtext("size/height")
+        width, height = (int(float(side or 0)) for side in sides)
+    except ValueError as error:
+        raise UserError(f"{source} has a bad box ({first_line(error)}). Mend it, or export it again.") from error
+    if not all(map(str.strip, named)):
         raise UserError(f"{source} has an object without a <name>. Give it its class.")
-    labels = np.array([names.setdefault(text, len(names)) for text in named], np.int64)
-    return LabelledImage(path, name, id, size if all(size) else image_size(path), boxes, labels, difficult)
+    difficult = [(item.findtext("difficult") or "0").strip().lower() in ("1", "true") for item in objects]
+    builder.add(source, split, path, name, (width, height), boxes.reshape(-1, 4), named, difficult)
+
+
+def _cvat_box(shape: Element) -> list[float]:
+    if shape.tag == "polygon":
+        points = np.array([point.split(",") for point in shape.get("points", "").split(";")], float)
+        return [*points.min(0), *points.max(0)]
+    box = np.array([shape.get(corner, "") for corner in ("xtl", "ytl", "xbr", "ybr")], float).reshape(2, 2)
+    angle = np.radians(float(shape.get("rotation", 0)))
+    cos, sin = abs(np.cos(angle)), abs(np.sin(angle))
+    half = (box[1] - box[0]) @ np.array([[cos, sin], [sin, cos]]) / 2
+    return [*(box.mean(0) - half), *(box.mean(0) + half)]
 
 
 def write(dataset: BoxDataset, folder: Path) -> None:

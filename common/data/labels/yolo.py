@@ -1,6 +1,9 @@
 """YOLO labels: a text file an image, described by Ultralytics' data YAML or by a list of class names."""
 
 import json
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +11,15 @@ import numpy as np
 import yaml
 
 from common.boxes import from_centred, to_centred
+from common.data.faults import checking
 from common.data.labels.dataset import (
     BoxDataset,
     LabelledImage,
+    LabelSource,
     categories,
     class_name,
     copy_image,
-    image_size,
+    image_sizes,
     refuse_bad_boxes,
     refuse_missing_images,
 )
@@ -24,11 +29,11 @@ from common.files import find_files, is_clutter, read_json, read_text, read_yaml
 
 # What the format has no place for, kept beside it so that converting back loses nothing.
 _ORIGINAL_IDS = "original_ids.json"
-_NAME_FILES = ("classes.txt", "obj.names", "classes.names", "labels/classes.txt")
+_NAME_FILES = ("classes.txt", "obj.names", "classes.names", "labels/classes.txt", "train/_darknet.labels")
 
 
-def read(root: Path) -> BoxDataset | None:
-    described = _from_yaml(root) or _from_names(root)
+def read(source: LabelSource) -> BoxDataset | None:
+    described = next(filter(None, (_from_yaml(place) or _from_names(place) for place in source.places)), None)
     if described is None:
         return None
     root, names, sources = described
@@ -37,7 +42,10 @@ def read(root: Path) -> BoxDataset | None:
     classes = categories(
         (ids[name] if set(names) <= set(ids) else position, name) for position, name in enumerate(names)
     )
-    splits = {split: _read_split(paths, len(names), original.get(split, {})) for split, paths in sources.items()}
+    splits = {
+        split: _read_split(_pairs(paths, source), len(names), original.get(split, {}))
+        for split, paths in sources.items()
+    }
     parents = categories((id, name) for name, id in original.get("parents", {}).items())
     return BoxDataset(root, classes, splits, "yolo", parents)
 
@@ -96,33 +104,58 @@ def _from_names(root: Path) -> tuple[Path, list[str], dict[str, list[Path]]] | N
     )
 
 
-def _read_split(sources: list[Path], class_count: int, original: dict[str, Any]) -> list[LabelledImage]:
-    images: list[LabelledImage] = []
+def _pairs(sources: list[Path], where: LabelSource) -> Iterator[tuple[Path, str, Path | None]]:
+    """Each image, its name, and its label file if it has one."""
     for source in sources:
         if source.is_dir():
             base = source / "images" if (source / "images").is_dir() else source
-            paths = find_files(base)
-            labelled = {_label_file(path) for path in paths}
             folder = _label_file(base / "any").parent
-            orphans = [p for p in find_files(folder, [".txt"]) if p not in labelled and p.name != "classes.txt"]
-            beside_images = folder == base  # There, other text files are notes and lists, not labels.
-            refuse_missing_images(folder, [p.name for p in orphans if not beside_images or read_text(p)[:1].isdigit()])
+            files = {_bare(path, folder): path for path in find_files(folder, [".txt"]) if path.name != "classes.txt"}
+            images = {path: _bare(path, base) for path in find_files(base)}
+            pairs = [(path, path.relative_to(base).as_posix(), files.get(key)) for path, key in images.items()]
+            orphans = [files[key] for key in sorted(files.keys() - set(images.values()))]
+            if folder == base:  # Beside images, other text files are notes and lists, not labels.
+                orphans = [path for path in orphans if re.match(r"\s*(\d+\s|$)", read_text(path))]
+            if where.settings.labels or not images:
+                found = {file: where.images.find(file.stem, file) for file in orphans}
+                pairs += [(path, path.name, file) for file, path in found.items() if path]
+                orphans = [file for file, path in found.items() if not path]
+            refuse_missing_images(folder, [path.name for path in orphans if read_text(path).strip()])
         else:
-            base = source.parent
-            paths = [base / line.strip().replace("\\", "/") for line in read_text(source).splitlines() if line.strip()]
-            refuse_missing_images(source, [str(path) for path in paths if not path.is_file()])
-        if not any(_label_file(path).exists() for path in paths):
-            continue
-        for path in paths:
-            name = path.relative_to(base).as_posix() if source.is_dir() else path.name
-            size = image_size(path)
-            labels, boxes = _read_rows(_label_file(path), class_count)
+            lines = [line.strip().replace("\\", "/") for line in read_text(source).splitlines() if line.strip()]
+            listed = {line: source.parent / line for line in lines}
+            located = {
+                line: path if path.is_file() else where.images.find(line, source) for line, path in listed.items()
+            }
+            refuse_missing_images(source, [line for line, path in located.items() if not path])
+            pairs = [
+                (path, path.name, file if (file := _label_file(path)).exists() else None)
+                for path in located.values()
+                if path
+            ]
+        if any(file for _, _, file in pairs):
+            yield from pairs
+
+
+def _bare(path: Path, folder: Path) -> str:
+    return unicodedata.normalize("NFC", str(path)[len(str(folder)) :].rpartition(".")[0])
+
+
+def _read_split(
+    pairs: Iterable[tuple[Path, str, Path | None]], class_count: int, original: dict[str, Any]
+) -> list[LabelledImage]:
+    images: list[LabelledImage] = []
+    listed = list(pairs)
+    for (path, name, file), size in zip(listed, image_sizes([path for path, _, _ in listed]), strict=True):
+        with checking(file or path, "bad label file"):
+            if size is None:
+                continue
+            labels, boxes = _read_rows(file or path, read_text(file) if file else "", class_count)
             known = original.get(name, {})
-            crowd = np.zeros(len(labels), bool)
             crowds = np.array(known.get("crowds", []), np.float64).reshape(-1, 5)
+            crowd = np.arange(len(labels) + len(crowds)) >= len(labels)
             boxes = np.concatenate([boxes * (size * 2), crowds[:, 1:]])
             labels = np.concatenate([labels, crowds[:, 0].astype(np.int64)])
-            crowd = np.concatenate([crowd, np.ones(len(crowds), bool)])
             images.append(LabelledImage(path, name, known.get("id", len(images)), size, boxes, labels, crowd))
     return images
 
@@ -135,9 +168,9 @@ def _label_file(image: Path) -> Path:
     return image.with_suffix(".txt")
 
 
-def _read_rows(path: Path, class_count: int) -> tuple[np.ndarray, np.ndarray]:
+def _read_rows(path: Path, text: str, class_count: int) -> tuple[np.ndarray, np.ndarray]:
     labels, boxes = [], []
-    for number, line in enumerate(read_text(path).splitlines() if path.exists() else [], 1):
+    for number, line in enumerate(text.splitlines(), 1):
         if not line.strip():
             continue
         try:

@@ -1,0 +1,129 @@
+"""What is trained on and what is scored, with nothing in both."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic
+
+import numpy as np
+import shapely
+from pydantic import ValidationError
+
+from common.data.ground import covered_parts, grid_of, may_be_placed, place
+from common.data.hold_out import SPLIT_FILE, Census, HeldOut, T, area_of, hold_out
+from common.data.imagery import with_companions
+from common.data.splits import Labelled, pick_split, split_named
+from common.data.store import content_key
+from common.errors import UserError
+from common.files import file_digest, read_json, remembered
+
+
+@dataclass
+class Partition(Generic[T]):
+    train: list[T]
+    val: list[T]
+    held_out: HeldOut | None
+    """Unless the data has a validation split of its own."""
+
+
+def partition(splits: Mapping[str, list[T]], census: Census[T], root: Path, fraction: float) -> Partition[T]:
+    train = _apart(pick_split(splits, "train", root), [*splits.get("val", []), *splits.get("test", [])], root)
+    if splits.get("val"):
+        return Partition(train, splits["val"], None)
+    key = _key(train, ("split", fraction, [item.name for item in train]))
+    held = HeldOut.model_validate(
+        remembered("splits", key, lambda: hold_out(train, census, root, fraction).model_dump(mode="json"))
+    )
+    own, val = held.apply(train)
+    if not own:
+        raise UserError(f"The images of {root} all show the same ground, so none can be held out. Add a val folder.")
+    blocks = sum(map(len, held.blocks.values()))
+    parts = [f"{len(held.images):,} of its {len(train):,} images"] * bool(held.images)
+    parts += [f"{blocks:,} block(s) of ground"] * bool(blocks)
+    buffer = ", with a buffer that is not trained on" * bool(held.withheld)
+    print(f"{root} has no validation split, so {' and '.join(parts)} are held out{buffer}.")
+    return Partition(own, val, held)
+
+
+def scored_split(
+    splits: Mapping[str, list[T]], name: str, census: Census[T], root: Path, fraction: float, model: Path
+) -> list[T]:
+    """The split to evaluate on, which is the one that the model's run held out if the data has none."""
+    split = split_named(name)
+    if split not in ("train", "val") or not splits.get("train") or (split == "val" and splits.get("val")):
+        return pick_split(splits, name, root)
+    if not splits.get("val"):
+        print("This is the split that training makes of such data; --split all scores every image.")
+        saved = _saved_split(model.parent / SPLIT_FILE).apply(splits["train"])
+        if saved[1]:
+            return saved[split == "val"]
+    parts = partition(splits, census, root, fraction)
+    return parts.val if split == "val" else parts.train
+
+
+def _saved_split(path: Path) -> HeldOut:
+    try:
+        return HeldOut.model_validate(read_json(path)) if path.is_file() else HeldOut()
+    except ValidationError as error:
+        raise UserError(f"{path} is not as training wrote it. Restore or remove it.") from error
+
+
+def leaks(train: Sequence[Labelled], scored: Sequence[Labelled]) -> tuple[dict[int, int], dict[int, shapely.Geometry]]:
+    """By position: the scored image that a training image is a copy of, and the ground that it shares with any."""
+    by_size = defaultdict(list)
+    for index, item in enumerate(scored):
+        by_size[item.path.stat().st_size].append(index)
+    suspects = {index: item for index, item in enumerate(train) if item.path.stat().st_size in by_size}
+    sizes = {item.path.stat().st_size for item in suspects.values()}
+    known = {(file_digest(scored[at].path), scored[at].part): at for size in sizes for at in by_size[size]}
+    found = {index: known.get((file_digest(item.path), item.part)) for index, item in suspects.items()}
+    copies = {index: at for index, at in found.items() if at is not None}
+
+    others = [item for item in scored if item.divisible and may_be_placed(item.path)]
+    own = [
+        at
+        for at, item in enumerate(train)
+        if others and at not in copies and item.divisible and may_be_placed(item.path)
+    ]
+    placements = place([grid_of(item.path) for item in (*(train[at] for at in own), *others)] if own else [])
+    shapes = [(at, area_of(item)) for at, item in zip(placements[len(own) :], others, strict=False)]
+    covered = {own[index]: part for index, part in covered_parts(placements[: len(own)], shapes, 0).items()}
+    return copies, {at: part for at, part in covered.items() if not (part & area_of(train[at])).buffer(-0.5).is_empty}
+
+
+def _apart(train: list[T], scored: list[T], root: Path) -> list[T]:
+    """The training images without those that are scored, and without the ground that those show."""
+    if not scored:
+        return train
+
+    def find() -> tuple[list[int], list[tuple[int, str]]]:
+        copies, covered = leaks(train, scored)
+        return list(copies), [(index, shapely.to_wkt(part, 2)) for index, part in covered.items()]
+
+    copies, covered = remembered("splits", _key([*train, *scored], ("leaks", len(train)), labels=False), find)
+    kept = np.delete(np.arange(len(train)), copies).tolist()
+    withheld = dict(covered)
+    own = [
+        part
+        for index in kept
+        for part in (
+            HeldOut(withheld={train[index].name: withheld[index]}).apply([train[index]])[0]
+            if index in withheld
+            else [train[index]]
+        )
+    ]
+    if not own:
+        print(f"All training images of {root} are, or lie where, validation or test images do, so scores may flatter.")
+        return train
+    if copies:
+        print(f"Left {len(copies):,} image(s) out of training, since they are validation or test images too.")
+    if covered:
+        print(f"Left out of training the ground that {len(covered):,} image(s) share with validation or test images.")
+    return own
+
+
+def _key(items: Sequence[Labelled], recipe: object, labels: bool = True) -> str:
+    facts = [(item.part, item.label_digest() if labels else None) for item in items]
+    files = [path for item in items for path in (item.path, *(item.label_files if labels else ()))]
+    return content_key(with_companions(files), (recipe, facts))

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from common.device import choose_device, choose_precision, has_native_bf16
+from common.display.report import read_history
 from common.threads import cpu_cores
 
 # A child's peak memory starts at its parent's, so a small process stands in between.
@@ -35,6 +36,21 @@ def run(*words: object, log: Path) -> Cost:
     if result.returncode:
         raise SystemExit(f"{' '.join(map(str, words))} failed; see {log}")
     return Cost(time.monotonic() - began, int(result.stdout) / (1 << 20 if sys.platform == "darwin" else 1 << 10))
+
+
+def epoch_speeds(run_folder: Path) -> list[float]:
+    """Images a second, without the first epoch, which warms up."""
+    speeds = [float(row["images_per_second"]) for row in read_history(run_folder / "results.csv")]
+    return speeds[1:] or speeds
+
+
+def header(*columns: str) -> None:
+    row(*columns)
+    print("|---" * len(columns) + "|")
+
+
+def row(*cells: object) -> None:
+    print("".join(f"| {cell} " for cell in cells) + "|", flush=True)
 
 
 def spread(values: Sequence[float]) -> str:

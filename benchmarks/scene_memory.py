@@ -4,17 +4,11 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-import rasterio
-from affine import Affine
-
 from benchmarks.harness import hardware, run
+from benchmarks.synthetic import write_repeated
 from common.checkpoint import load_checkpoint
 from common.config import Settings, parse
-from common.data.generated import PIXEL_SIZE
-from common.data.painter import paint
 from common.errors import command
-from common.tiling import blocks
 
 
 class Benchmark(Settings):
@@ -23,15 +17,6 @@ class Benchmark(Settings):
     checkpoint: list[Path]
     sizes: list[str] = ["6000x6000", "20000x20000", "100000x2000"]
     device: str = "auto"
-
-
-def write_repeated(path: Path, width: int, height: int) -> None:
-    """One painted block, over and over, which is much quicker than painting it all."""
-    bands = paint(np.random.default_rng(0), 1024, 1024).pixels.transpose(2, 0, 1).copy()
-    place = Affine(PIXEL_SIZE, 0, 400_000, 0, -PIXEL_SIZE, 5_400_000)
-    with rasterio.open(path, "w", "GTiff", width, height, 3, "EPSG:32631", place, "uint8", tiled=True) as file:
-        for rect in blocks(width, height, 1024):
-            file.write(bands[:, : rect.height, : rect.width], window=((rect.top, rect.bottom), (rect.left, rect.right)))
 
 
 @command

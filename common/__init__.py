@@ -12,6 +12,8 @@ os.environ.update(
     GRADIO_ANALYTICS_ENABLED="False",
     HF_HUB_DISABLE_TELEMETRY="1",
 )
+if os.environ.get("RANK", "0") != "0":  # Of torchrun's processes, only the first shows progress.
+    os.environ["TQDM_DISABLE"] = "1"
 os.environ.setdefault("YOLO_VERBOSE", "false")
 # In megabytes. GDAL's default is 5% of the machine's memory, which a large scene fills.
 os.environ.setdefault("GDAL_CACHEMAX", "128")

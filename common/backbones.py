@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import timm
 import torch
+from huggingface_hub import try_to_load_from_cache
 from torch import Tensor, nn
 
 from common.checkpoint import Pretrained, download_failed
@@ -34,7 +35,8 @@ def with_timm(name: str, pretrained: Pretrained, build: Callable[[bool, dict[str
         raise UserError(f'There is no model "{name}".{suggestion(name, tagged if "." in name else timm.list_models())}')
     if pretrained:
         try:
-            source = {"pretrained_cfg_overlay": {"file": str(pretrained)}} if isinstance(pretrained, Path) else {}
+            file = str(pretrained) if isinstance(pretrained, Path) else _downloaded(name)
+            source = {"pretrained_cfg_overlay": {"file": file}} if file else {}
             return build(True, options | source)
         except Exception as error:  # The hub's client has changed its error classes from release to release.
             with_timm(name, False, build)
@@ -49,6 +51,13 @@ def with_timm(name: str, pretrained: Pretrained, build: Callable[[bool, dict[str
         raise UserError(
             f"{name} cannot serve in this network ({first_line(error)}). Choose another --model."
         ) from error
+
+
+def _downloaded(name: str) -> str | None:
+    """timm would ask the hub about its weights on every run, even when it has them."""
+    place = getattr(timm.models.get_pretrained_cfg(name), "hf_hub_id", None)
+    file = try_to_load_from_cache(place, "model.safetensors") if place else None
+    return file if isinstance(file, str) else None
 
 
 def early_parameters(backbone: Any, stride: int) -> list[nn.Parameter]:

@@ -62,6 +62,8 @@ class ModelCard(BaseModel):
     flips: bool = True
     turns: bool = True
     """Whether mirrored and turned images are valid for the model, and so can serve as views."""
+    quarter_turns: bool = True
+    """Without these, `turns` stands for half turns alone."""
     thresholds: list[float] | None = None
     """A score floor for each class of boxes; for masks, what each class's probability is divided by."""
     nms_iou: float = 0.6
@@ -86,6 +88,10 @@ class ModelCard(BaseModel):
     @property
     def finds_boxes(self) -> bool:
         return self.task in ("detection", "yolov1")
+
+    @property
+    def finds_masks(self) -> bool:
+        return self.task.endswith("segmentation")
 
     @property
     def names(self) -> list[str]:

@@ -31,15 +31,26 @@ class Checkpoint:
     def save(self, path: Path) -> None:
         content = {"card": self.card.model_dump(mode="json"), "weights": self.weights, "training": self.training}
         with atomic(path) as scratch, scratch.open("wb") as file:
-            torch.save(content, file)
+            try:
+                torch.save(content, file)
+            except RuntimeError as error:  # torch reports a failed write as a mismatch of positions.
+                raise error.__context__ or error from None
             file.flush()
             os.fsync(file.fileno())
 
     def network(self) -> nn.Module:
-        # The card's schema admits only the tasks' own names, so a file cannot pick what is imported.
-        network: nn.Module = importlib.import_module(f"{self.card.task}.models").build_network(self.card)
-        network.load_state_dict(self.weights)
+        try:
+            network = build_network(self.card)
+            network.load_state_dict(self.weights)
+        except (RuntimeError, KeyError, TypeError, ValueError) as error:
+            raise UserError(f"The checkpoint's weights do not fit its model card ({first_line(error)}).") from error
         return network.eval()
+
+
+def build_network(card: ModelCard) -> nn.Module:
+    # The card's schema admits only the tasks' own names, so a file cannot pick what is imported.
+    network: nn.Module = importlib.import_module(f"{card.task}.models").build_network(card)
+    return network
 
 
 def read_card(values: Any, path: Path) -> ModelCard:

@@ -1,9 +1,11 @@
 """Choosing the device and precision, and getting the most out of them."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import Literal
 
 import torch
 
@@ -17,6 +19,10 @@ def choose_device(name: str = "auto") -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     name = f"cuda:{name}" if name.isdigit() else name
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:  # Each of torchrun's processes has a GPU of its own.
+        if name.startswith("cuda:"):
+            raise UserError("Under torchrun, choose the GPUs with CUDA_VISIBLE_DEVICES, and not with --device.")
+        name = {"cuda": f"cuda:{os.environ.get('LOCAL_RANK', 0)}", "mps": "cpu"}.get(name, name)
     if name == "cpu" or (name == "mps" and torch.backends.mps.is_available()):
         return torch.device(name)
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
@@ -38,6 +44,10 @@ def has_native_bf16(device: torch.device) -> bool:
         with torch.cuda.device(device):
             return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def training_precision(device: torch.device, chosen: Precision | Literal["auto"]) -> Precision:
+    return choose_precision(device.type, has_native_bf16(device)) if chosen == "auto" else chosen
 
 
 def autocast(device: torch.device, precision: Precision) -> AbstractContextManager[object]:

@@ -32,6 +32,9 @@ def command(main: Callable[[Sequence[str] | None], None]) -> Command:
         except (UserError, OSError) as error:
             print(f"error: {error}", file=sys.stderr)
             raise SystemExit(2) from None
+        except MemoryError:
+            print("error: This machine ran out of memory. Lower --batch-size, or --tile-size.", file=sys.stderr)
+            raise SystemExit(2) from None
         except KeyboardInterrupt:
             print("\ninterrupted", file=sys.stderr)
             raise SystemExit(130) from None
@@ -67,4 +70,8 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise UserError(f'{module} is not installed. In the checkout, run: pip install -e ".[{extra}]"') from error
+        from importlib import metadata
+
+        listed = (need.partition(";") for need in metadata.requires("overflight") or [])
+        needs = " ".join(f'"{need.strip()}"' for need, _, marker in listed if extra in marker)
+        raise UserError(f'{module} is not installed. It comes with the extra "{extra}": pip install {needs}') from error

@@ -1,40 +1,25 @@
 """Finding, reading and safely writing files."""
 
 import csv
-import hashlib
+import errno
 import json
 import os
 import re
 import shutil
 import tempfile
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from operator import attrgetter
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
-from platformdirs import user_cache_path
 
 from common.errors import UserError, first_line
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".jp2", ".vrt", ".bmp", ".webp", ".img"}
-_STAMP = attrgetter("st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
-T = TypeVar("T")
-
-
-def cache_folder(name: str) -> Path:
-    folder = Path(os.environ.get("OVERFLIGHT_CACHE") or user_cache_path("overflight")) / name
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
-
-
-def remove_unused(cache: Path, days: int = 30) -> None:
-    """Drop the entries of a cache that nothing has touched for a long time."""
-    for entry in os.scandir(cache):
-        if entry.is_dir() and time.time() - entry.stat().st_mtime > days * 24 * 3600:
-            shutil.rmtree(entry, ignore_errors=True)
+# COCO's own training labels have under half of this.
+_MOST_TEXT_BYTES = 1 << 30
+_MOST_YAML_BYTES, _MOST_YAML_VALUES = 4 << 20, 1_000_000
 
 
 def is_clutter(name: str) -> bool:
@@ -60,37 +45,11 @@ def find_files(folder: Path, suffixes: Iterable[str] = IMAGE_SUFFIXES) -> list[P
     return sorted(found, key=natural_order)
 
 
-def file_digest(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb", buffering=0) as file:
-        while chunk := file.read(1 << 18):
-            digest.update(chunk)
-    return digest.hexdigest()
-
-
-def files_digest(paths: Sequence[Path]) -> str:
-    """Of the files' content, which is read again only when the file system says that one of them has changed."""
-
-    def read() -> str:
-        return hashlib.sha256("".join(map(file_digest, paths)).encode()).hexdigest()
-
-    stamps = [(str(path), *_STAMP(path.stat())) for path in paths]
-    # A file can change again within one tick of a coarse clock.
-    if not stamps or time.time_ns() - max(max(stamp[-2:]) for stamp in stamps) < 3e9:
-        return read()
-    return remembered("digests", hashlib.sha256(repr(stamps).encode()).hexdigest()[:32], read)
-
-
-def remembered(kind: str, key: str, compute: Callable[[], T]) -> T:
-    """A result that survives JSON, from the cache if it has one under this key."""
-    path = cache_folder(kind) / f"{key}.json"
-    if not path.exists():
-        write_text(path, json.dumps(compute()))
-    result: T = read_json(path)
-    return result
-
-
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_bytes: int = _MOST_TEXT_BYTES) -> str:
+    if (size := path.stat().st_size) > most_bytes:
+        raise UserError(
+            f"{path} has {size >> 20:,} MiB, and {most_bytes >> 20:,} MiB is the most for such a file. Split it."
+        )
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -100,20 +59,26 @@ def read_text(path: Path) -> str:
 def read_json(path: Path) -> Any:
     try:
         return json.loads(read_text(path))
-    except json.JSONDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid JSON: {error}. Mend it, or export it again.") from error
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        content = yaml.safe_load(read_text(path))
+        content = yaml.safe_load(read_text(path, _MOST_YAML_BYTES))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UserError(f"{path}{line} is not valid YAML: {error.problem}.") from error
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise UserError(f"{path} is not valid YAML: {first_line(error)}.") from error
     if not isinstance(content, dict | None):
         raise UserError(f'{path} must hold "key: value" lines.')
+    # A few aliases can stand for more values than memory holds, or for themselves.
+    values = [content]
+    for value in values:
+        values += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        if len(values) > _MOST_YAML_VALUES:
+            raise UserError(f"{path} expands to over {_MOST_YAML_VALUES:,} values. Remove its aliases.")
     return content or {}
 
 
@@ -126,8 +91,32 @@ def atomic(path: Path) -> Iterator[Path]:
     try:
         yield folder / path.name
         (folder / path.name).replace(path)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise UserError(
+                f"There is no room on the disk for {path}. What was there is kept; free some space."
+            ) from error
+        raise
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def written_by_gdal(scratch: Path, result: Path) -> Iterator[None]:
+    """GDAL does not always report that a write failed, so this checks that the disk had room to spare."""
+    try:
+        yield
+        with scratch.open("ab", buffering=0) as file:
+            size = file.tell()
+            for _ in range(2):  # The first may be cut short without an error.
+                file.write(bytes(8192))
+            file.truncate(size)
+    except Exception as error:
+        if not isinstance(error, OSError) and not type(error).__module__.startswith(("rasterio", "pyogrio")):
+            raise
+        raise UserError(
+            f"{result} could not be written ({first_line(error)}). What was there is kept; is the disk full?"
+        ) from error
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -17,6 +18,9 @@ from pydantic import (
 from common.card import TaskName
 from common.config import Settings, find_config, read_flags, resolve
 from common.errors import UserError
+
+AUTO = 0
+"""The batch size that stands for "as many as fit"."""
 
 T = TypeVar("T", bound="TrainSettings")
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -111,8 +115,8 @@ class TrainSettings(ImagerySettings):
     """Length of the schedule."""
     max_minutes: PositiveFloat | None = None
     """Fit the whole schedule, and the final scoring, into this time."""
-    batch_size: PositiveInt = 16
-    """Images in one pass."""
+    batch_size: Annotated[NonNegativeInt, BeforeValidator(lambda size: AUTO if size == "auto" else size)] = 16
+    """Images in one pass of each process, or auto for as many as fit."""
     accumulate: PositiveInt = 1
     """Passes in one optimizer step."""
     optimizer: Literal["adamw", "adam", "sgd"] = "adamw"

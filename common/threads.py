@@ -12,7 +12,9 @@ B = TypeVar("B")
 
 
 def cpu_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """This process's share of them."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
 
 
 def ordered_map(work: Callable[[A], B], items: Iterable[A], workers: int, ahead: int = 1) -> Generator[B, None, None]:

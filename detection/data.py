@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from common import team
 from common.boxes import areas, intersect, sizes, to_centred, transform
 from common.data.imagery import FILL
 from common.data.labels.dataset import LabelledImage
@@ -47,7 +48,7 @@ class BoxBatches:
         # Evenly spaced draws give each region its due in every epoch.
         order = np.searchsorted(self._shares.cumsum(), (np.arange(draws) + rng.random()) / draws)
         order = rng.permutation(order.clip(max=len(self._shares) - 1)).reshape(self.count, -1)
-        for leaders in order:
+        for leaders in team.deal(order, rng):
             partners = rng.choice(order.ravel(), (len(leaders), 3))
             mosaics = rng.random(len(leaders)) < augment.mosaic * (progress < augment.mosaic_until)
             groups = [

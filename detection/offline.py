@@ -1,7 +1,5 @@
 """Copies of the images that hold rare classes, made with Albumentations, or a sheet that previews them."""
 
-import hashlib
-import os
 import tempfile
 import warnings
 from collections.abc import Sequence
@@ -10,9 +8,9 @@ from pathlib import Path
 
 import albumentations as A
 import numpy as np
-from filelock import FileLock
 from tqdm import tqdm
 
+from common.cache import cached_folder, content_key
 from common.card import Category
 from common.data.copies import copy_suffix, refuse_scenes, save_copy
 from common.data.labels import yolo
@@ -21,7 +19,7 @@ from common.data.splits import is_copy
 from common.display.draw import draw_boxes, save_picture, sheet, shrink, with_legend
 from common.display.report import format_table
 from common.errors import UserError, first_line, refuse_unknown_classes, suggestion
-from common.files import cache_folder, new_folder, remove_unused
+from common.files import new_folder
 from common.threads import cpu_cores, ordered_map
 from common.training.box_data import BoxData, load_box_data
 from detection.config import AugmentConfig, ClassCopies, Pipeline, TrainConfig
@@ -56,12 +54,7 @@ def with_copies(data: BoxData, config: TrainConfig) -> BoxData:
     if config.bands:
         raise UserError('Offline copies cannot be made with "bands". Use --repeat-below and --augment.paste.')
     recipe = data.fingerprint, config.offline, config.rare_below, config.seed
-    folder = cache_folder("copies") / hashlib.sha256(repr(recipe).encode()).hexdigest()[:32]
-    with FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
-            remove_unused(folder.parent)
-            CopyPlan(data, config).write(folder)
-        os.utime(folder)
+    folder = cached_folder("copies", content_key([], recipe), lambda folder: CopyPlan(data, config).write(folder))
     copied = config.model_copy(update={"data": str(folder), "labels": [], "labelled_area": None})
     return replace(load_box_data(copied, "detection"), held_out=data.held_out)
 
@@ -71,7 +64,7 @@ class CopyPlan:
 
     def __init__(self, data: BoxData, config: TrainConfig) -> None:
         self._data, self._seed = data, config.seed
-        refuse_scenes(data.store, data.root)
+        refuse_scenes(data.store.shapes, data.root)
         offline, names = config.offline, [category.name for category in data.classes]
         refuse_unknown_classes("offline.classes", offline.classes, names)
         holds = true_counts(data.train, len(names)) > 0

@@ -6,11 +6,11 @@ from pathlib import Path
 import requests
 from torch import Tensor
 
+from common.cache import cache_folder
 from common.card import ModelCard
 from common.checkpoint import download_failed, initial_network
 from common.data.download import download
 from common.errors import UserError
-from common.files import cache_folder
 from common.transfer import load_matching
 from detection.models import YOLO_NAME, Detector, build_network
 

@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from common.data.imagery import open_raster, readable
-from common.data.store import Decoded, Store, content_key
+from common.cache import content_key
+from common.data.decode import Decoded
+from common.data.imagery import open_raster, read_whole, readable
+from common.data.store import Store
 from common.errors import UserError
 
 _FITTING_CHIPS = 500
@@ -18,7 +20,7 @@ _FILES_A_TASK = 256
 def read_values(path: Path) -> np.ndarray:
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         with readable(path), open_raster(path) as dataset:
-            return one_band(dataset.read().transpose(1, 2, 0), path)
+            return one_band(read_whole(dataset).transpose(1, 2, 0), path)
     try:
         # Opening a file with GDAL takes several times as long as decoding a chip with Pillow.
         with Image.open(path) as image:

@@ -3,14 +3,12 @@
 Chips of one scene repeat its speckle, so a random split scores a model on what it has memorised.
 """
 
-import hashlib
-
 import numpy as np
 from scipy import fft, sparse
 
+from common.cache import content_key, remembered
 from common.data.store import Store
 from common.errors import UserError
-from common.files import atomic, cache_folder
 
 _SAME_SCENE = 0.75
 _FREQUENCIES = 10
@@ -37,17 +35,15 @@ def fingerprints(store: Store) -> np.ndarray:
 
 def scene_groups(store: Store, labels: np.ndarray) -> np.ndarray:
     """A number for each chip, shared by all of a class that a chain of near-duplicates links."""
-    digest = hashlib.sha256(labels.tobytes()).hexdigest()[:8]
-    cached = cache_folder("duplicates") / f"{store.key}-{digest}.npy"
-    if not cached.exists():
+
+    def link() -> list[int]:
         prints, groups = fingerprints(store), np.empty(len(labels), np.int64)
         for label in np.unique(labels):
             members = np.flatnonzero(labels == label)
             groups[members] = members[_link(prints[members])]
-        with atomic(cached) as scratch:
-            np.save(scratch, groups)
-    loaded: np.ndarray = np.load(cached)
-    return loaded
+        return list(map(int, groups))
+
+    return np.array(remembered("duplicates", content_key([], (store.key, labels.tobytes())), link))
 
 
 def _link(prints: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from common import team
 from common.display.report import format_table
 from common.errors import UserError
 from common.files import write_csv
@@ -18,6 +19,7 @@ from sar_classification.predictor import BATCH, ChipPredictor, card_reading
 
 
 def predict_chips(settings: PredictChipsSettings) -> None:
+    team.join()
     out = settings.out / "results.csv" if settings.out.is_dir() or not settings.out.suffix else settings.out
     if out.suffix.lower() != ".csv":
         raise UserError(f"--out cannot be a {out.suffix} file. Use a .csv file, or a folder.")
@@ -25,10 +27,14 @@ def predict_chips(settings: PredictChipsSettings) -> None:
     card, paths = models[0].card, find_inputs(settings.input, out)
     work = len(paths) * card_reading(card, settings).side ** 2
     predictor = ChipPredictor(card, [model.backend(work) for model in models], settings)
-    starts = range(0, len(paths), BATCH)
+    starts = team.mine(range(0, len(paths), BATCH))
     batches = (np.stack([predictor.read(path) for path in paths[start : start + BATCH]])[..., None] for start in starts)
     with closing(prefetch(batches)) as read:
-        probabilities = np.concatenate(list(tqdm(predictor.stream(read), "predicting", len(starts), leave=False)))
+        probabilities = np.concatenate(
+            team.gather(tqdm(predictor.stream(read), "predicting", len(starts), leave=False))
+        )
+    if not team.leads():
+        return
     names = [path.relative_to(settings.input).as_posix() if settings.input.is_dir() else path.name for path in paths]
     predicted, rows = probabilities.argmax(1), []
     for id, name, label, shares in zip(image_ids(names), names, predicted, probabilities.tolist(), strict=True):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from common import team
 from common.data.splits import find_data, is_generated
 from common.display.report import Evaluation, Picture, Section, publish_evaluation
 from common.inference.loading import open_models
@@ -18,9 +19,9 @@ _MISTAKES = 24
 def score_chips(predictor: ChipPredictor, chips: ChipSet) -> Evaluation:
     batches = (
         np.stack([chips.store[index] for index in chips.indices[start : start + BATCH]])
-        for start in range(0, len(chips.indices), BATCH)
+        for start in team.mine(range(0, len(chips.indices), BATCH))
     )
-    probabilities, names = np.concatenate(list(predictor.stream(batches))), predictor.card.names
+    probabilities, names = np.concatenate(team.gather(predictor.stream(batches))), predictor.card.names
     predicted = probabilities.argmax(1)
     confusion = Confusion.of(chips.labels, predicted, len(names))
     scores = {"accuracy": confusion.accuracy, "balanced_accuracy": float(np.nanmean(confusion.recall))}
@@ -57,6 +58,7 @@ def score_chips(predictor: ChipPredictor, chips: ChipSet) -> Evaluation:
 
 
 def evaluate_chips(settings: EvaluateSettings) -> None:
+    team.join()
     models = open_models(settings.checkpoint, settings, "sar_classification")
     root = find_data(settings.data, "sar_classification")
     card = models[0].card.model_copy(update={"generated_data": is_generated(root)})

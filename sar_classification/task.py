@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from common import team
 from common.card import ModelCard
 from common.checkpoint import initial_network
 from common.data.splits import is_generated
@@ -68,7 +69,7 @@ class ChipTask:
     def batches(self, rng: np.random.Generator, progress: float) -> Iterator[Batch]:
         train = self._train
         order = draw_epoch(rng, train.labels, self._draws)
-        for drawn in np.resize(order, (self.batches_per_epoch, self._config.batch_size)):
+        for drawn in team.deal(np.resize(order, (self.batches_per_epoch, self._config.batch_size)), rng):
             yield {"chips": train.store.take(train.indices[drawn]), "labels": torch.from_numpy(train.labels[drawn])}
 
     def augment(self, batch: Batch) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 from tests.helpers import overflight
@@ -11,7 +12,12 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    os.environ["OVERFLIGHT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["OVERFLIGHT_CACHE"] = str(_shared(tmp_path_factory) / "cache")
+
+
+def _shared(factory):
+    """One folder for all of pytest's workers."""
+    return factory.getbasetemp().parent if "PYTEST_XDIST_WORKER" in os.environ else factory.getbasetemp()
 
 
 @pytest.fixture
@@ -31,8 +37,10 @@ def refusal(capsys):
 
 
 def _train(factory, task, *flags):
-    out = factory.mktemp(task) / "run"
-    overflight(task, "train", "--config", f"configs/demo/{task}.yaml", "--device", "cpu", "--out", out, *flags)
+    out = _shared(factory) / "trained" / task
+    with FileLock(_shared(factory) / f"{task}.lock"):
+        if not out.exists():
+            overflight(task, "train", "--config", f"configs/demo/{task}.yaml", "--device", "cpu", "--out", out, *flags)
     return out
 
 

@@ -9,8 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from common.boxes import from_centred
+from common.cache import content_key
+from common.data.decode import Decoded
 from common.data.labels.dataset import LabelledImage
-from common.data.store import Decoded, Store, content_key
+from common.data.store import Store
 from common.masks.data import CropBatches
 from common.masks.settings import MaskTrainSettings
 from common.settings import AugmentSettings, ColourSettings

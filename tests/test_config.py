@@ -5,10 +5,14 @@ import numpy as np
 import pytest
 import torch
 
-from common.config import SHIPPED_CONFIGS, parse, read_config
+from benchmarks.gpu_memory import peak_gib
+from benchmarks.tasks import task_of
+from common.config import SHIPPED_CONFIGS, parse, read_config, resolve
 from common.device import choose_precision
 from common.errors import UserError
+from common.training.sweep import sweep_runs
 from detection.config import TrainConfig
+from sar_classification.config import TrainConfig as SarConfig
 from tests.helpers import BRIEF, ROOT, coco_set, metrics, noise, overflight, save_image, small_input, table
 
 
@@ -83,24 +87,12 @@ def test_precision(device, native_bf16, expected):
     assert choose_precision(device, native_bf16) == expected
 
 
-def task_of(config):
-    words = {
-        "cadot": "detection",
-        "detection": "detection",
-        "road": "road_segmentation",
-        "voc": "yolov1",
-        "yolov1": "yolov1",
-    }
-    words |= {"sar": "sar_classification", "mstar": "sar_classification"}
-    return next((task for word, task in words.items() if word in config.stem), "segmentation")
-
-
 CONFIGS = sorted(path for path in SHIPPED_CONFIGS.rglob("*.yaml") if "ablation" not in path.stem)
 
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.relative_to(SHIPPED_CONFIGS).as_posix())
 def test_every_shipped_config_trains(config, tmp_path):
-    task = task_of(config)
+    task = task_of(str(config))
     data = mask_set(tmp_path / "data", config.stem) if task.endswith("segmentation") else "generated:2"
     flags = *BRIEF, *small_input(task)
     if config.parent.name == "reference" and task == "detection":
@@ -126,6 +118,17 @@ def mask_set(root, config):
         save_image(root / name.format("images"), noise())
         save_image(root / name.format("masks"), mask)
     return root
+
+
+def test_every_shipped_config_fits_a_t4():
+    assert max(peak_gib(str(config))[1] for config in CONFIGS) < 14
+
+
+def test_the_sar_ablation_is_the_six_reference_configs(tmp_path):
+    runs = sweep_runs(resolve(SarConfig, SHIPPED_CONFIGS / "reference/sar_ablation.yaml", {"out": tmp_path}))
+    assert len(runs) == 6
+    for run in runs:
+        assert run == resolve(SarConfig, SHIPPED_CONFIGS / f"reference/sar_{run.out.name}.yaml", {"out": run.out})
 
 
 def cadot_set(root):

@@ -79,7 +79,7 @@ CVAT = """<annotations><image name="photos/pâté 1.JPG" width="100" height="50"
         (
             "a.CSV",
             "\ufeffImage Path;XMin;YMin;XMax;YMax;Label\r\n\r\n"
-"C:\\me\\pa\u0302te\u0301 1.jpg;10,5;20;40;45; car\r\n;;;;;\r\n",
+            "C:\\me\\pa\u0302te\u0301 1.jpg;10,5;20;40;45; car\r\n;;;;;\r\n",
         ),
         ("a.csv", "label_name,bbox_x,bbox_y,bbox_width,bbox_height,image_name\ncar,10.5,20,29.5,25,pâté 1.JPG"),
         ("a.csv", 'pâté 1.JPG,"10,5",20,40,45,car'),

@@ -261,7 +261,18 @@ def deep_scene(folder, bands, dtype):
 @pytest.mark.parametrize(("bands", "dtype"), [(2, "float32"), (6, "uint16")])
 def test_a_model_learns_from_any_bands_and_brings_its_stretch_along(tmp_path, refusal, bands, dtype):
     ortho, best = deep_scene(tmp_path, bands, dtype), tmp_path / "run/best.pt"
-    flags = "--config", "configs/demo/segmentation.yaml", "--crop-size", 64, "--epochs", 5, "--validate-every", 5, "--device", "cpu"
+    flags = (
+        "--config",
+        "configs/demo/segmentation.yaml",
+        "--crop-size",
+        64,
+        "--epochs",
+        5,
+        "--validate-every",
+        5,
+        "--device",
+        "cpu",
+    )
     overflight("segmentation", "train", *flags, "--data", ortho, "--out", best.parent)
     card = load_checkpoint(best).card
     unit = 1000 * bands if dtype == "uint16" else 0.01

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from common import team
 from common.boxes import areas, intersect, transform
 from common.data.imagery import FILL
 from common.training.augment import jitter_colour
@@ -30,7 +31,7 @@ class GridBatches:
             (image.boxes[order] / (image.size * 2), image.labels[order])
             for image, order in zip(data.train, orders, strict=True)
         ]
-        self.count = math.ceil(len(self.objects) / config.batch_size)
+        self.count = math.ceil(len(self.objects) / max(config.batch_size, 1))
 
     def lost_objects(self) -> tuple[int, int]:
         """How many objects share their cell with an earlier one, before augmentation, and how many there are."""
@@ -39,7 +40,8 @@ class GridBatches:
 
     def epoch(self, rng: np.random.Generator) -> Iterator[Batch]:
         # The last batch is filled up from the start, since a graph takes one shape.
-        for indices in np.resize(rng.permutation(len(self.objects)), (self.count, self._config.batch_size)):
+        order = np.resize(rng.permutation(len(self.objects)), (self.count, self._config.batch_size))
+        for indices in team.deal(order, rng):
             batch, objects = self.draw(rng, indices)
             yield batch | {
                 "targets": torch.from_numpy(np.stack([encode(*pair, self._config.grid) for pair in objects]))

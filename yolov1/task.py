@@ -34,6 +34,7 @@ class YoloTask:
             architecture=config.model_dump(include={"head", "grid", "boxes_per_cell", "dropout"}),
             classes=data.classes,
             input_size=size,
+            quarter_turns=False,
             nms_iou=0.45,  # Neighbouring cells never learn to agree, so their boxes of one object overlap less.
             merged_val=config.merge_val,
             generated_data=is_generated(data.root),

@@ -8,8 +8,8 @@ from affine import Affine
 from PIL import Image
 
 from common.data.imagery import FILL
-from common.data.store import Store
 from common.errors import UserError
+from common.files import written_by_gdal
 from common.geo import Grid
 
 _LOCAL_METRES = 'LOCAL_CS["augmented copy",UNIT["metre",1]]'
@@ -20,8 +20,8 @@ def is_unplaced(grid: Grid) -> bool:
     return grid.crs is not None and "augmented copy" in grid.crs.to_wkt()
 
 
-def refuse_scenes(store: Store, root: Path) -> None:
-    if store.shapes[:, :2].prod(1).max() > _MOST_PIXELS:
+def refuse_scenes(shapes: np.ndarray, root: Path) -> None:
+    if shapes[:, :2].prod(1).max() > _MOST_PIXELS:
         raise UserError(
             f"{root} has scenes too large to copy whole. Train on it as it is: training augments its crops."
         )
@@ -37,9 +37,12 @@ def save_copy(path: Path, pixels: np.ndarray, pixel_size: float | None, gaps: bo
     height, width, count = pixels.shape
     if path.suffix == ".tif":
         profile = {"width": width, "height": height, "count": count, "photometric": "rgb", "alpha": "unspecified"}
-        with rasterio.open(
-            path, "w", "GTiff", dtype="uint8", compress="deflate", nodata=FILL if gaps else None, **profile
-        ) as image:
+        with (
+            written_by_gdal(path, path),
+            rasterio.open(
+                path, "w", "GTiff", dtype="uint8", compress="deflate", nodata=FILL if gaps else None, **profile
+            ) as image,
+        ):
             image.write(pixels.transpose(2, 0, 1))
     else:
         Image.fromarray(pixels).save(path, quality=95, subsampling=0, compress_level=1)

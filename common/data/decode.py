@@ -1,8 +1,9 @@
 """Decoding an image, or its labelled part, in strips that keep memory small."""
 
 import math
+import shutil
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import shapely
@@ -10,17 +11,26 @@ from affine import Affine
 from rasterio.features import rasterize
 from rasterio.windows import Window
 
+from common.cache import cache_folder
 from common.card import NO_CLASS
 from common.data.imagery import FILL, Scene
-from common.data.store import Decoded
 from common.errors import UserError
 from common.tiling import Rect
 
 Area: TypeAlias = shapely.Geometry | None
 """The part of an image that counts, in its pixels; None for all of it."""
 _STRIP_PIXELS = 1 << 23
-# A file's header can claim any size.
-_MOST_PIXELS = 200_000**2
+
+
+class Decoded(NamedTuple):
+    pixels: np.ndarray
+    """`[H, W, C]` uint8. A mask rides along as the last channel."""
+    pixel_size: float | None = None
+    grey: bool = False
+    gaps: bool = False
+    """Its pixels that are FILL in every band hold no data."""
+    continues: bool = False
+    """These are the next rows of the image before."""
 
 
 def frame_of(area: Area, size: tuple[int, int]) -> Rect:
@@ -69,8 +79,12 @@ def decode_frame(
     scene: Scene, frame: Rect, area: Area, labels: Callable[[Rect], np.ndarray] | None = None
 ) -> Iterator[Decoded]:
     """One stored image. What has no data or lies outside the area is ignored in `labels`, or else becomes a gap."""
-    if frame.width * frame.height > _MOST_PIXELS:
-        raise UserError(f"{scene.name} is {frame.width:,} x {frame.height:,}, too large to train on. Cut it up.")
+    needed, cache = frame.width * frame.height * (max(scene.band_count, 3) + bool(labels)), cache_folder("decoded")
+    if needed > _STRIP_PIXELS and needed > shutil.disk_usage(cache).free:
+        raise UserError(
+            f"{scene.name} takes {needed / 1e9:,.1f} GB decoded, more than is free in {cache}. "
+            "Give a --labelled-area, or set OVERFLIGHT_CACHE to a folder on a larger disk."
+        )
     gaps = labels is None and (scene.may_have_gaps or not (area is None or area.covers(shapely.box(*frame))))
     for rect in strips(frame):
         pixels, valid = scene.read(window_of(rect))

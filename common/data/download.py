@@ -12,10 +12,11 @@ import requests
 from filelock import FileLock
 from tqdm import tqdm
 
+from common.cache import cache_folder
 from common.config import Settings
 from common.data.splits import unwrap
 from common.errors import UserError, first_line
-from common.files import cache_folder, new_folder
+from common.files import new_folder
 
 # Imagery is compressed already and masks shrink a few hundred times, so only a hostile archive passes both limits.
 _MOST_EXPANSION = 200

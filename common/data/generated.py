@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import rasterio
 from affine import Affine
-from filelock import FileLock
 
+from common.cache import cached_folder, file_digest
 from common.card import GENERATED_NOTE
 from common.data import painter
 from common.data.labels import coco
 from common.data.labels.dataset import BoxDataset, LabelledImage, categories
 from common.data.splits import GENERATED_MARKER
-from common.files import atomic, cache_folder, file_digest
+from common.files import atomic, written_by_gdal
 from common.tiling import blocks
 
 PIXEL_SIZE = 0.3
@@ -23,16 +23,15 @@ _BLOCK = 2048
 
 def generated_set(task: str, count: int) -> Path:
     """`count` training chips, with a fifth as many each to validate and to test on."""
-    folder = cache_folder("generated") / f"{task}-{count}-{file_digest(Path(painter.__file__))[:8]}"
-    with FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
-            with atomic(folder) as scratch:
-                if task == "sar_classification":
-                    importlib.import_module(f"{task}.generated").write_chips(scratch, count)
-                else:
-                    _write_set(scratch, task, count)
-                (scratch / GENERATED_MARKER).write_text(GENERATED_NOTE + "\n")
-    return folder
+
+    def write(folder: Path) -> None:
+        if task == "sar_classification":
+            importlib.import_module(f"{task}.generated").write_chips(folder, count)
+        else:
+            _write_set(folder, task, count)
+        (folder / GENERATED_MARKER).write_text(GENERATED_NOTE + "\n")
+
+    return cached_folder("generated", f"{task}-{count}-{file_digest(Path(painter.__file__))[:8]}", write)
 
 
 def _write_set(folder: Path, task: str, count: int) -> None:
@@ -63,6 +62,7 @@ def write_scene(path: Path, width: int, height: int, seed: int = 0) -> None:
     """A scene of any size that no generated set holds, painted a block at a time."""
     with (
         atomic(path) as scratch,
+        written_by_gdal(scratch, path),
         _create(
             scratch, width, height, 3, (0, 5000), tiled=True, compress="deflate", zlevel=1, bigtiff="if_safer"
         ) as file,

@@ -20,6 +20,7 @@ from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from common.data.bands import RGB, choose_bands, find_alpha
+from common.data.local import open_local
 from common.errors import UserError, first_line
 from common.geo import Grid
 
@@ -28,6 +29,8 @@ FILL = 114
 _SIDE_CARS = ".tfw", ".jgw", ".pgw", ".wld", ".prj"
 # An EXIF orientation as a mirroring, and then quarter turns to the left.
 _ORIENTATIONS = {"2": (1, 0), "3": (0, 2), "4": (1, 2), "5": (1, 1), "6": (0, 3), "7": (1, 3), "8": (0, 1)}
+_LONGEST_SIDE = 1_000_000
+_MOST_WHOLE_VALUES = 3 * 250_000_000
 _ROW_CACHE_BYTES = 96 << 20
 
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
@@ -65,15 +68,27 @@ def open_raster(path: Path) -> DatasetReader:
     if not path.exists():
         raise UserError(f"There is no file {path}.")
     with readable(path):
-        dataset = rasterio.open(path)
+        dataset = open_local(path)
+        if max(dataset.shape) > _LONGEST_SIDE:
+            raise UserError(f"{path} claims a side of over {_LONGEST_SIDE:,} px. Cut it up, or replace it.")
         turned = dataset.driver == "JPEG" and dataset.transform.is_identity
         orientation = _ORIENTATIONS.get(dataset.get_tag_item("EXIF_Orientation")) if turned else None
         if orientation is None:
             return dataset
         with dataset:
             mirror, turns = orientation
-            bands = dataset.read()
+            bands = read_whole(dataset)
             return _in_memory(np.rot90(bands[..., ::-1] if mirror else bands, turns, (1, 2)))
+
+
+def read_whole(dataset: DatasetReader) -> np.ndarray:
+    if dataset.width * dataset.height * dataset.count > _MOST_WHOLE_VALUES:
+        raise UserError(
+            f"{dataset.name} is {dataset.width:,} x {dataset.height:,}, too large to be a photo or a chip. "
+            "Save it as a GeoTIFF, and use a task that takes scenes."
+        )
+    bands: np.ndarray = dataset.read()
+    return bands
 
 
 def side_cars(path: Path, has_file: Callable[[str, str], bool] | None = None) -> list[Path]:

@@ -15,11 +15,12 @@ from common.data.ground import grid_of
 from common.data.labels.dataset import class_name
 from common.data.splits import split_named, split_of
 from common.errors import UserError, first_line, some, suggestion
-from common.files import find_files, is_clutter
+from common.files import find_files, is_clutter, read_text
 from common.geo import Grid, reproject
 from common.settings import LabelSettings
 
 _SUFFIXES = (".gpkg", ".geojson", ".shp", ".json")
+_BEGINNINGS = {".gpkg": b"SQLite format 3", ".shp": b"\0\0\x27\x0a"}
 _AREA_NAME = re.compile(r"(^|[\W_])labell?ed[\W_]?areas?$|^aoi$", re.IGNORECASE)
 _CLASS_FIELDS = ("class", "class_name", "classname", "label", "category", "classe", "klasse", "class_id")
 _MOST_GUESSED_CLASSES = 50
@@ -65,7 +66,16 @@ def read_layers(path: Path) -> Iterator[Layer]:
 
     if not path.is_file():
         raise UserError(f"There is no file {path}.")
-    # Naming the driver keeps GDAL from following a file of another kind to wherever it points.
+    # GDAL goes by content, and would follow a file of another kind to wherever it points.
+    with path.open("rb") as file:
+        if not file.read(16).startswith(_BEGINNINGS.get(path.suffix.lower(), b"")):
+            raise UserError(f"{path} is damaged or is not a vector file. Save it again.")
+    if path.suffix.lower() not in _SUFFIXES:
+        raise UserError(f"{path} is not a GeoPackage, GeoJSON or shapefile. Save it as one.")
+    if path.suffix.lower().endswith("json") and re.search(
+        r'"crs"\s*:\s*\{.{0,300}?"type"\s*:\s*"(link|url)', read_text(path), re.IGNORECASE | re.DOTALL
+    ):
+        raise UserError(f"{path} links to its CRS on the web. Save it again with an EPSG code.")
     source = f"GeoJSON:{path}" if path.suffix.lower().endswith("json") else str(path)
     try:
         names = [name for name, kind in pyogrio.list_layers(source) if kind]

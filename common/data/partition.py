@@ -10,13 +10,13 @@ import numpy as np
 import shapely
 from pydantic import ValidationError
 
+from common.cache import content_key, file_digest, remembered
 from common.data.ground import covered_parts, grid_of, may_be_placed, place
 from common.data.hold_out import SPLIT_FILE, Census, HeldOut, T, area_of, hold_out
 from common.data.imagery import with_companions
 from common.data.splits import Labelled, pick_split, split_named
-from common.data.store import content_key
 from common.errors import UserError
-from common.files import file_digest, read_json, remembered
+from common.files import read_json
 
 
 @dataclass

@@ -70,8 +70,8 @@ def find_data(data: str, task: str) -> Path:
     path = Path(data).expanduser()
     if not path.exists():
         raise UserError(
-            f"There is no data set at {path}. Fetch it with `bash {task}/setup.sh`, give yours with --data, "
-            f"or train on generated scenes with --config configs/demo/{task}.yaml."
+            f"There is no data set at {path}. Fetch it with `bash {task}/setup.sh` (or `overflight {task} setup`), "
+            f"give yours with --data, or train on generated scenes with --config configs/demo/{task}.yaml."
         )
     return unwrap(path)
 

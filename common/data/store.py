@@ -1,6 +1,5 @@
 """Images decoded once: a memory-mapped file named by its sources' content, or the same bytes on the GPU."""
 
-import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
@@ -9,30 +8,19 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
-from filelock import FileLock
 from tqdm import tqdm
 
-from common.files import atomic, cache_folder, files_digest, remove_unused
+from common import team
+from common.cache import cached_folder
+from common.data.decode import Decoded
 from common.threads import cpu_cores, ordered_map
 
-_LAYOUT_VERSION = 2
 # A decoding thread goes this far ahead; the rest of a large image waits for its turn to be written.
 _AHEAD_BYTES = 32 << 20
 # The rest of the GPU's free memory is left to the network.
 _RESIDENT_SHARE = 0.25
 
 T = TypeVar("T")
-
-
-class Decoded(NamedTuple):
-    pixels: np.ndarray
-    """`[H, W, C]` uint8. A mask rides along as the last channel."""
-    pixel_size: float | None = None
-    grey: bool = False
-    gaps: bool = False
-    """Its pixels that are FILL in every band hold no data."""
-    continues: bool = False
-    """These are the next rows of the image before."""
 
 
 class Piece(NamedTuple):
@@ -43,11 +31,6 @@ class Piece(NamedTuple):
     x: int
     y: int
     bounds: tuple[int, int, int, int]
-
-
-def content_key(files: Iterable[Path], recipe: object) -> str:
-    """A name that changes with any byte of the files, or with the way they are decoded."""
-    return hashlib.sha256(repr((_LAYOUT_VERSION, recipe, files_digest(list(files)))).encode()).hexdigest()[:32]
 
 
 class Store:
@@ -65,14 +48,7 @@ class Store:
     @classmethod
     def build(cls, key: str, sources: Sequence[T], decode: Callable[[T], Iterable[Decoded]]) -> "Store":
         """Open the store of this key, first decoding the sources if no run has done so."""
-        folder = cache_folder("decoded") / key
-        with FileLock(folder.with_suffix(".lock")):
-            if not folder.exists():
-                remove_unused(folder.parent)
-                with atomic(folder) as scratch:
-                    _write(scratch, sources, decode)
-            os.utime(folder)
-        return cls(folder)
+        return cls(cached_folder("decoded", key, lambda folder: _write(folder, sources, decode)))
 
     def __len__(self) -> int:
         return len(self.shapes)
@@ -85,9 +61,9 @@ class Store:
         return int(self.shapes[:, :2].prod(1).sum())
 
     def images(self, channels: int) -> Iterator[Decoded]:
-        """The images as prediction takes them, without their masks."""
-        for index, size in enumerate(self.pixel_sizes):
-            yield Decoded(self[index][..., :channels], size, gaps=self.gaps[index])
+        """This process's share of the images, as prediction takes them: without their masks."""
+        for index in team.mine(range(len(self))):
+            yield Decoded(self[index][..., :channels], self.pixel_sizes[index], gaps=self.gaps[index])
 
     def keep_on(self, device: torch.device) -> None:
         """Move the pixels to a GPU if they fit. A CPU and Apple's GPU share the memory that they are mapped to."""
@@ -121,7 +97,6 @@ class Store:
 
 
 def _write(folder: Path, sources: Sequence[T], decode: Callable[[T], Iterable[Decoded]]) -> None:
-    folder.mkdir()
 
     def begin(source: T) -> Iterator[Decoded]:
         rest, first, size = iter(decode(source)), [], 0

@@ -3,6 +3,7 @@
 import base64
 import csv
 import json
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -74,7 +75,8 @@ def publish(evaluation: Evaluation, card: ModelCard, folder: Path, history: Path
 
 def publish_evaluation(evaluation: Evaluation, card: ModelCard, settings: EvaluateSettings) -> None:
     evaluation.details["evaluation"] = settings.model_dump(mode="json", include={"checkpoint", "split", "tta"})
-    publish(evaluation, card, settings.out, settings.checkpoint[0].parent / "results.csv")
+    if os.environ.get("RANK", "0") == "0":
+        publish(evaluation, card, settings.out, settings.checkpoint[0].parent / "results.csv")
 
 
 def read_history(path: Path) -> list[dict[str, str]]:

@@ -2,12 +2,13 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import shapely
 
+from common import team
 from common.boxes import Detections, areas, centres, to_xywh
 from common.card import Category
 from common.data.labels.dataset import image_id
@@ -17,6 +18,7 @@ from common.errors import UserError, some
 from common.files import read_json, write_csv, write_text
 from common.inference.boxes import SCORING_FLOOR, BoxPredictor, score_floors
 from common.inference.loading import open_models
+from common.inference.predictor import Progress
 from common.inference.survey import Input, survey
 from common.inference.thumbnail import Thumbnail
 from common.inference.vectors import VECTOR_SUFFIXES, check_vector_target, vector_file
@@ -26,6 +28,7 @@ Results = Sequence[tuple[Input, Detections]]
 
 
 def predict_boxes(settings: PredictBoxesSettings, task: str) -> Results:
+    team.join()
     models = open_models(settings.checkpoint, settings, task)
     card = models[0].card
     plan = survey(
@@ -42,18 +45,24 @@ def predict_boxes(settings: PredictBoxesSettings, task: str) -> Results:
     confidence = SCORING_FLOOR if for_scoring and settings.conf is None else settings.conf
     predictor = BoxPredictor(card, [model.backend(plan.work) for model in models], settings, confidence, settings.iou)
     shown_floors = score_floors(card, settings.conf)
-    results, counts = [], np.zeros((len(plan.inputs), len(card.classes)), int)
-    with plan.progress_bar() as bar:
-        stream = predictor.stream(plan.paths, plan.inputs[0].overlay is not None, bar.update)
-        for index, (job, found) in enumerate(stream):
-            item = plan.inputs[index]
-            shown = found[found.scores >= shown_floors[found.labels]]
-            counts[index] = np.bincount(shown.labels, minlength=len(card.classes))
-            results.append((item, found))
+
+    def predict(progress: Progress) -> Iterator[Detections]:
+        stream = predictor.stream([item.path for item in plan.mine], plan.inputs[0].overlay is not None, progress)
+        for item, (job, found) in zip(plan.mine, stream, strict=True):
             if plan.to_folder:
-                write_boxes(item.result, results[-1:], card.classes, ids)
+                write_boxes(item.result, [(item, found)], card.classes, ids)
             if item.overlay and job.thumbnail:
-                save_picture(item.overlay, box_overlay(job.thumbnail, shown, card.classes))
+                save_picture(item.overlay, box_overlay(job.thumbnail, shown(found), card.classes))
+            yield found
+
+    def shown(found: Detections) -> Detections:
+        return found[found.scores >= shown_floors[found.labels]]
+
+    with plan.progress_bar() as bar:
+        results = list(zip(plan.inputs, team.gather(predict(bar.update)), strict=True))
+    if not team.leads():
+        return results
+    counts = np.array([np.bincount(shown(found).labels, minlength=len(card.classes)) for _, found in results])
     if not plan.to_folder:
         write_boxes(settings.out, results, card.classes, ids)
     if plan.to_folder or settings.out.suffix.lower() in VECTOR_SUFFIXES:

@@ -18,6 +18,7 @@ from common.errors import UserError, first_line, require
 from common.files import atomic
 from common.inference.backends import OnnxBackend, OpenVinoBackend, TorchBackend
 from common.inference.boxes import score_floors
+from common.inference.torchscript import save_traced
 from common.settings import ExportSettings
 
 _ONNX_SIDE = 512
@@ -104,7 +105,7 @@ def write_torchscript(checkpoint: Checkpoint, path: Path, side: int | None) -> N
     network = checkpoint.network()
     with _converting("TorchScript"):
         traced = torch.jit.trace(network, _example(checkpoint.card, side), check_trace=False)
-        torch.jit.save(traced, path, {CARD_KEY: checkpoint.card.model_dump_json(), "side": str(side or 0)})
+        save_traced(traced, network, checkpoint.card, path)
         check_export(checkpoint.card, network, TorchBackend(torch.jit.load(path), torch.device("cpu")), side)
 
 

@@ -1,19 +1,16 @@
 """Opening checkpoints and exported models, and choosing what runs them."""
 
-import hashlib
 import json
-import zipfile
 from importlib import metadata, util
 from pathlib import Path
 
-import torch
-
+from common.cache import cache_folder, cached_folder, content_key
 from common.card import CARD_KEY, ModelCard
 from common.checkpoint import Checkpoint, load_checkpoint, read_card
 from common.device import choose_device
 from common.errors import UserError, first_line, require
-from common.files import atomic, cache_folder, file_digest, remove_unused
 from common.inference.backends import Backend, OnnxBackend, OpenVinoBackend, TorchBackend
+from common.inference.torchscript import is_traced, read_traced
 from common.settings import ModelOptions
 
 # Converting takes some seconds once, which less work than this does not earn back.
@@ -28,19 +25,19 @@ class StoredModel:
         self._options, self._device = options, choose_device(options.device)
         self._checkpoint: Checkpoint | None = None
         self._exported: Backend | None = None
-        if self.path.is_file() and (self.path.suffix.lower() in (".onnx", ".xml") or _is_torchscript(self.path)):
-            try:
+        try:
+            if self.path.is_file() and self.path.suffix.lower() in (".onnx", ".xml"):
                 self._exported, card = self._open_export()
-            except UserError:
-                raise
-            except Exception as error:  # Each runtime has error classes of its own.
-                raise UserError(
-                    f"{path} is damaged, or was not made by `overflight export` ({first_line(error)})."
-                ) from error
-            self.card: ModelCard = read_card(json.loads(card or "null"), path)
-        else:
-            self._checkpoint = load_checkpoint(path)
-            self.card = self._checkpoint.card
+                self.card: ModelCard = read_card(json.loads(card or "null"), path)
+            else:
+                self._checkpoint = read_traced(path) if is_traced(path) else load_checkpoint(path)
+                self.card = self._checkpoint.card
+        except (UserError, OSError):
+            raise
+        except Exception as error:  # Each runtime has error classes of its own.
+            raise UserError(
+                f"{path} is damaged, or was not made by `overflight export` ({first_line(error)})."
+            ) from error
 
     def backend(self, pixels: float) -> Backend:
         """The back end for about this many pixels of work."""
@@ -50,7 +47,9 @@ class StoredModel:
         name = self._options.backend
         if name == "auto" and self._device.type == "cpu":
             runtime = next((name for name in ("openvino", "onnxruntime") if util.find_spec(name)), None)
-            if runtime and (pixels >= _WORTH_CONVERTING_PIXELS or self._cache(runtime).exists()):
+            if runtime and (
+                pixels >= _WORTH_CONVERTING_PIXELS or (cache_folder("converted") / self._key(runtime)).exists()
+            ):
                 try:
                     return self._converted(runtime, pixels)
                 except UserError as error:
@@ -61,51 +60,35 @@ class StoredModel:
 
     def _converted(self, runtime: str, pixels: float) -> Backend:
         module = require(runtime, "export")
-        folder = self._cache(runtime)
-        if not folder.exists():
+
+        def convert(folder: Path) -> None:
             from common.inference.export import write_onnx, write_openvino
 
             assert self._checkpoint is not None
             print(f"Converting {self.path} for {runtime}, once.")
-            remove_unused(folder.parent)
-            with atomic(folder) as scratch:
-                scratch.mkdir()
-                write, name = (write_openvino, "model.xml") if runtime == "openvino" else (write_onnx, "model.onnx")
-                write(self._checkpoint, scratch / name, None)
-        folder.touch()
+            write, name = (write_openvino, "model.xml") if runtime == "openvino" else (write_onnx, "model.onnx")
+            write(self._checkpoint, folder / name, None)
+
+        folder = cached_folder("converted", self._key(runtime), convert)
         if runtime == "onnxruntime":
             return OnnxBackend(folder / "model.onnx", self._device)
         # A mask network's activations take hundreds of megabytes a tile, and one tile keeps the cores busy.
-        side_by_side = self.card.mask_coding is None and pixels > 2 * self.card.tile_size**2
+        side_by_side = not self.card.finds_masks and pixels > 2 * self.card.tile_size**2
         model = module.Core().read_model(folder / "model.xml")
         return OpenVinoBackend(model, self._options.precision, streams=side_by_side)
 
-    def _cache(self, runtime: str) -> Path:
-        versions = metadata.version("overflight"), require(runtime, "export").__version__
-        key = hashlib.sha256(repr((file_digest(self.path), runtime, versions)).encode())
-        return cache_folder("converted") / key.hexdigest()[:32]
+    def _key(self, runtime: str) -> str:
+        return content_key(
+            [self.path], (runtime, metadata.version("overflight"), require(runtime, "export").__version__)
+        )
 
     def _open_export(self) -> tuple[Backend, str | bytes | None]:
         suffix, precision = self.path.suffix.lower(), self._options.precision
         if suffix == ".xml":
             model = require("openvino", "export").Core().read_model(self.path)
             return OpenVinoBackend(model, precision, streams=False), model.get_rt_info(CARD_KEY).astype(str)
-        if suffix == ".onnx":
-            backend = OnnxBackend(self.path, self._device)
-            return backend, backend.session.get_modelmeta().custom_metadata_map.get(CARD_KEY)
-        extras = {CARD_KEY: "", "side": ""}
-        # Tracing fixed the device and the batch size.
-        scripted = TorchBackend(torch.jit.load(self.path, _extra_files=extras), torch.device("cpu"))
-        scripted.batch_pixels = 0
-        scripted.fixed_side = int(extras["side"]) or None
-        return scripted, extras[CARD_KEY]
-
-
-def _is_torchscript(path: Path) -> bool:
-    if not zipfile.is_zipfile(path):
-        return False
-    with zipfile.ZipFile(path) as archive:
-        return any(name.endswith(f"/extra/{CARD_KEY}") for name in archive.namelist())
+        backend = OnnxBackend(self.path, self._device)
+        return backend, backend.session.get_modelmeta().custom_metadata_map.get(CARD_KEY)
 
 
 def open_models(paths: list[Path], options: ModelOptions, task: str | None = None) -> list[StoredModel]:

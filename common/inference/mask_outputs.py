@@ -11,14 +11,16 @@ import rasterio
 import shapely
 from rasterio.io import DatasetReader
 
+from common import team
 from common.card import NO_CLASS, Category
 from common.display.draw import draw_mask, save_picture, with_legend
 from common.display.report import Table, format_table
 from common.errors import UserError
-from common.files import write_csv
+from common.files import write_csv, written_by_gdal
 from common.geo import Grid
 from common.inference.loading import open_models
 from common.inference.masks import MaskBlock, MaskPredictor
+from common.inference.predictor import Progress
 from common.inference.rasters import create_draft, finish_raster, raster_values
 from common.inference.survey import Input, survey
 from common.inference.thumbnail import Thumbnail
@@ -30,6 +32,7 @@ MoreLayers = Callable[[VectorFile, Grid, DatasetReader, DatasetReader], None]
 
 
 def predict_masks(settings: PredictMasksSettings, task: str, more_layers: MoreLayers | None = None) -> None:
+    team.join()
     models = open_models(settings.checkpoint, settings, task)
     card = models[0].card
     plan = survey(
@@ -47,19 +50,20 @@ def predict_masks(settings: PredictMasksSettings, task: str, more_layers: MoreLa
             check_vector_target(target, item.grid, item.path)
     plan.refuse_overwriting([_confidence_target(item) for item in plan.inputs if settings.confidence])
     predictor = MaskPredictor(card, [model.backend(plan.work) for model in models], settings)
-    totals = []
-    with plan.progress_bar() as bar:
-        for index, (job, finished) in enumerate(
-            predictor.stream(plan.paths, plan.inputs[0].overlay is not None, bar.update)
-        ):
-            item = plan.inputs[index]
+
+    def predict(progress: Progress) -> Iterator[np.ndarray]:
+        stream = predictor.stream([item.path for item in plan.mine], plan.inputs[0].overlay is not None, progress)
+        for item, (job, finished) in zip(plan.mine, stream, strict=True):
             small = Thumbnail(item.grid) if item.overlay else None
-            totals.append(
-                write_mask(item, finished, card.classes, small, settings.polygons, settings.confidence, more_layers)
-            )
+            yield write_mask(item, finished, card.classes, small, settings.polygons, settings.confidence, more_layers)
             if item.overlay and job.thumbnail and small:
                 picture = draw_mask(job.thumbnail.pixels, small.pixels, card.classes)
                 save_picture(item.overlay, with_legend(picture, card.classes))
+
+    with plan.progress_bar() as bar:
+        totals = team.gather(predict(bar.update))
+    if not team.leads():
+        return
     if plan.to_folder or settings.areas:
         rows = [
             [item.name.as_posix(), category.id, name, *row.values()]
@@ -99,8 +103,10 @@ def write_mask(
     with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=item.result.parent) as scratch:
         labels_path, confidence_path = Path(scratch, "classes.part"), Path(scratch, "confidence.part")
         with ExitStack() as stack:
-            labels = stack.enter_context(create_draft(labels_path, item.grid, classes))
             needed = keep_confidence or vectors
+            for draft in (labels_path, confidence_path) if needed else (labels_path,):
+                stack.enter_context(written_by_gdal(draft, item.result))
+            labels = stack.enter_context(create_draft(labels_path, item.grid, classes))
             confidence = stack.enter_context(create_draft(confidence_path, item.grid)) if needed else None
             for block in finished:
                 left, top, right, bottom = block.rect

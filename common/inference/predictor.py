@@ -13,9 +13,9 @@ from rasterio.windows import Window
 from torch import Tensor
 
 from common.card import ModelCard
+from common.data.decode import Decoded
 from common.data.imagery import FILL, Reading, Scene
 from common.data.provenance import prediction_reading
-from common.data.store import Decoded
 from common.errors import UserError
 from common.inference.backends import Backend
 from common.inference.thumbnail import Thumbnail

@@ -35,7 +35,7 @@ def make_predictor(
     card, backends = models[0].card, [model.backend(math.inf) for model in models]
     if card.finds_boxes:
         return BoxPredictor(card, backends, options, confidence)
-    if card.task == "sar_classification":
+    if not card.finds_masks:
         classifier: Classifier = importlib.import_module(f"{card.task}.predictor").ChipPredictor(
             card, backends, options
         )

@@ -9,7 +9,7 @@ import rasterio.shutil
 from rasterio.io import DatasetWriter
 
 from common.card import NO_CLASS, Category
-from common.files import atomic
+from common.files import atomic, written_by_gdal
 from common.geo import Grid
 
 
@@ -37,7 +37,7 @@ def create_draft(path: Path, grid: Grid, classes: Sequence[Category] | None = No
 
 
 def finish_raster(draft: Path, path: Path) -> None:
-    with atomic(path) as scratch:
+    with atomic(path) as scratch, written_by_gdal(scratch, path):
         if path.suffix.lower() == ".png":
             rasterio.shutil.copy(draft, scratch, driver="PNG")
         else:

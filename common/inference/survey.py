@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from common import team
 from common.card import ModelCard
 from common.errors import UserError
 from common.files import IMAGE_SUFFIXES, find_files
@@ -37,11 +38,11 @@ class Survey:
     """The pixels that the network will see."""
 
     @property
-    def paths(self) -> list[Path]:
-        return [item.path for item in self.inputs]
+    def mine(self) -> Sequence[Input]:
+        return team.mine(self.inputs)
 
     def refuse_overwriting(self, targets: Iterable[Path]) -> None:
-        sources = set(map(os.path.realpath, self.paths))
+        sources = {os.path.realpath(item.path) for item in self.inputs}
         for target in targets:
             if os.path.realpath(target) in sources:
                 raise UserError(f"A result would overwrite the input {target}. Choose another --out.")
@@ -54,7 +55,7 @@ class Survey:
         return self.summary(f"_{name}") if taken else self.out / f"{name}.csv"
 
     def progress_bar(self) -> tqdm:
-        total = sum(item.grid.width * item.grid.height for item in self.inputs)
+        total = sum(item.grid.width * item.grid.height for item in self.mine)
         layout = "{l_bar}{bar}| {elapsed}<{remaining}, {rate_fmt}"
         # Shares of a scene add up to a hair more than the whole.
         return tqdm(desc="predicting", total=total + 1, unit="px", unit_scale=True, leave=False, bar_format=layout)
@@ -68,7 +69,7 @@ def survey(
     to_folder = out.is_dir() or out.suffix.lower() not in _FILE_SUFFIXES
     if not to_folder and out.suffix.lower() not in formats:
         raise UserError(f"--out cannot be a {out.suffix} file. Use one of {', '.join(formats)}, or a folder.")
-    paths = find_inputs(source, out if to_folder else out.parent / "overlays")
+    paths = team.from_leader(lambda: find_inputs(source, out if to_folder else out.parent / "overlays"))
     names = [path.relative_to(source) if source.is_dir() else Path(path.name) for path in paths]
     stems = Counter(name.with_suffix("") for name in names)
     inputs, work = [], 0.0
@@ -90,7 +91,7 @@ def survey(
         inputs.append(
             Input(path, name, scene.grid, out / f"{stem}{default(scene.grid)}" if to_folder else out, overlay)
         )
-    plan = Survey(inputs, out, to_folder, work)
+    plan = Survey(inputs, out, to_folder, work / team.size())
     plan.refuse_overwriting(target for item in inputs for target in (item.result, item.overlay) if target)
     for (own, trained), count in resampled.items():
         print(

@@ -11,8 +11,8 @@ import shapely
 
 from common.card import Category
 from common.errors import UserError
-from common.files import atomic, write_text
-from common.geo import Grid
+from common.files import atomic, write_text, written_by_gdal
+from common.geo import Grid, reproject
 
 VECTOR_SUFFIXES = (".gpkg", ".geojson")
 # A layer's geometry, and the opacity of its fill in QGIS.
@@ -47,7 +47,6 @@ class VectorFile:
         self, layer: str, grid: Grid, shapes: np.ndarray, labels: np.ndarray, fields: Mapping[str, np.ndarray]
     ) -> None:
         import pyogrio.raw
-        import pyproj
 
         first = self.layers.get(layer, grid)
         # QGIS lays an image without a georeference below the x axis.
@@ -57,8 +56,11 @@ class VectorFile:
                 "Only some inputs have a georeference, so they cannot share a layer. Give a folder as --out."
             )
         if grid.crs and first.crs and grid.crs != first.crs:
-            change = pyproj.Transformer.from_crs(grid.crs.to_wkt(), first.crs.to_wkt(), always_xy=True)
-            shapes = shapely.transform(shapes, change.transform, interleaved=False)
+            if not (grid.on_earth and first.on_earth):
+                raise UserError(
+                    "The inputs are on different local grids, so they cannot share a layer. Give a folder as --out."
+                )
+            shapes = reproject(shapes, grid.crs.to_wkt(), first.crs.to_wkt())
         columns = {
             "class_id": np.array([category.id for category in self._classes], np.int64)[labels],
             "class_name": np.array([category.name for category in self._classes], object)[labels],
@@ -83,7 +85,7 @@ class VectorFile:
 @contextmanager
 def vector_file(path: Path, classes: Sequence[Category]) -> Iterator[VectorFile]:
     """GeoJSON holds one layer, so each further one gets a file of its own beside it."""
-    with atomic(path) as scratch:
+    with atomic(path) as scratch, written_by_gdal(scratch, path):
         staged = scratch.with_suffix(".gpkg") if path.suffix.lower() == ".geojson" else scratch
         file = VectorFile(staged, classes)  # Appending to GeoJSON would rewrite it each time.
         yield file
@@ -92,7 +94,10 @@ def vector_file(path: Path, classes: Sequence[Category]) -> Iterator[VectorFile]
             _to_geojson(staged, scratch, first)
             _write_style_beside(path, first, classes)
             for layer in further:
-                with atomic(sibling := path.with_name(f"{path.stem}_{layer}{path.suffix}")) as other:
+                with (
+                    atomic(sibling := path.with_name(f"{path.stem}_{layer}{path.suffix}")) as other,
+                    written_by_gdal(other, sibling),
+                ):
                     _to_geojson(staged, other, layer)
                 _write_style_beside(sibling, layer, classes)
         elif further or not _write_style_beside(path, first, classes):  # A .qml would apply to every layer.

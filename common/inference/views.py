@@ -25,7 +25,7 @@ def views_of(card: ModelCard) -> list[View]:
     def valid(view: View) -> bool:
         mirrors = sum(view) % 2
         turns = view.mirror_y or view.transpose
-        fits = not (view.transpose and card.task == "yolov1")  # It learns half turns only.
+        fits = card.quarter_turns or not view.transpose
         return fits and (card.flips or not mirrors) and (card.turns or not turns)
 
     return list(filter(valid, (View(*map(bool, bits)) for bits in np.ndindex(2, 2, 2))))

@@ -12,13 +12,12 @@ from pydantic import BaseModel
 from rasterio.enums import ColorInterp
 from rasterio.io import DatasetReader
 
+from common.cache import content_key, remembered
 from common.card import NO_CLASS
 from common.data.decode import burn, strips, window_of
 from common.data.faults import checking, is_listing
 from common.data.imagery import colour_table, open_raster, readable
-from common.data.store import content_key
 from common.errors import UserError, some
-from common.files import remembered
 from common.masks.samples import Drawing
 from common.threads import cpu_cores, ordered_map
 from common.tiling import Rect

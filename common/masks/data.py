@@ -12,13 +12,15 @@ import cv2
 import numpy as np
 import torch
 
+from common import team
+from common.cache import content_key
 from common.card import NO_CLASS, Category
-from common.data.decode import all_of, decode_frame, frame_of, inside, strips, window_of
+from common.data.decode import Decoded, all_of, decode_frame, frame_of, inside, strips, window_of
 from common.data.hold_out import Census
 from common.data.imagery import ANY_VALUES, FILL, Reading, Scene, open_raster, with_companions
 from common.data.partition import Partition, partition
 from common.data.provenance import fit_reading
-from common.data.store import Decoded, Piece, Store, content_key
+from common.data.store import Piece, Store
 from common.errors import UserError
 from common.geo import Grid
 from common.masks.coding import Coding, read_mask_part
@@ -137,7 +139,7 @@ class CropBatches:
         settings, size = self._settings, self._settings.batch_size
         chances = np.where(self.shares > 0, self.shares ** (1 - settings.rare_boost), 0)
         starts = self._counts.cumsum() - self._counts
-        for _ in range(self.count):
+        for _ in team.deal(np.arange(self.count), rng):
             classes = rng.choice(len(chances), size, p=chances / chances.sum())
             points = self._points[starts[classes] + rng.integers(self._counts[classes])]
             views = draw_views(rng, size, settings.augment, settings.augment.any_angle) / settings.zoom

@@ -2,17 +2,21 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
 
+from common import team
 from common.card import NO_CLASS
 from common.checkpoint import load_checkpoint
+from common.data.decode import Decoded
 from common.data.partition import scored_split
 from common.data.provenance import prediction_reading
 from common.data.splits import is_generated, split_named
-from common.data.store import Decoded, Store
+from common.data.store import Store
 from common.display.report import Section, format_table, publish_evaluation
 from common.errors import UserError
 from common.inference.loading import StoredModel
@@ -37,6 +41,7 @@ def evaluate_masks(
     coding: Coding,
     make_extra: Callable[[Sequence[Sample], Coding], ExtraScore] | None = None,
 ) -> None:
+    team.join()
     card = models[0].card.model_copy(update={"generated_data": is_generated(root)})
     if settings.fit_thresholds and split_named(settings.split) != "val":
         raise UserError("Thresholds are fitted on the validation split only. Drop --split, or --fit-thresholds.")
@@ -57,7 +62,7 @@ def evaluate_masks(
         for number, (path, checkpoint) in enumerate(tuned.items(), 1):
             checkpoint.card.thresholds, checkpoint.training = card.thresholds, None
             target = settings.out / f"{path.stem}-tuned{f'-{number}' if len(tuned) > 1 else ''}.pt"
-            checkpoint.save(target)
+            team.from_leader(partial(checkpoint.save, target))
             print(f"Saved {target} with thresholds {card.thresholds}")
         notes.append("The thresholds were fitted on this split, so these scores are a little optimistic.")
     evaluation = score_masks(predictor, store, names, extra, shown(store.images(card.channels), "scoring"))
@@ -76,7 +81,7 @@ def evaluate_masks(
 
 
 def _altered(store: Store, gain: float, contrast: float, noise: float) -> Iterator[Decoded]:
-    for index, image in enumerate(store.images(store.shapes[0, 2] - 1)):
+    for index, image in zip(team.mine(range(len(store))), store.images(store.shapes[0, 2] - 1), strict=True):
         pixels = image.pixels.astype(np.float32)
         mean = pixels.mean()
         pixels = ((pixels - mean) * (1 + contrast * (-1) ** (index // 2)) + mean) * (1 + gain * (-1) ** index)
@@ -89,13 +94,13 @@ def fit_thresholds(predictor: MaskPredictor, store: Store, images: Iterable[Deco
     """Raise the mIoU of a sample of the pixels, one class's threshold at a time."""
     step = math.ceil(math.sqrt(store.pixel_count / _FITTING_PIXELS))
     seen, truths = [], []
-    for index, (_, blocks) in enumerate(predictor.stream(images)):
+    for index, (_, blocks) in zip(team.mine(range(len(store))), predictor.stream(images), strict=True):
         for block in blocks:
             truth = store[index][block.rect.slices][::step, ::step, -1]
             if block.probabilities is not None:
                 seen.append(block.probabilities[:, ::step, ::step].cpu().numpy()[:, truth != NO_CLASS].T)
                 truths.append(truth[truth != NO_CLASS])
-    return best_thresholds(np.concatenate(seen), np.concatenate(truths))
+    return best_thresholds(*(np.concatenate([*chain(*team.gather([own]))]) for own in (seen, truths)))
 
 
 def best_thresholds(probabilities: np.ndarray, truth: np.ndarray) -> list[float]:

@@ -25,7 +25,7 @@ from common.threads import cpu_cores, ordered_map
 def augment_offline(data: MaskData, settings: MaskTrainSettings, offline: OfflineMaskSettings) -> None:
     out = offline.destination(data.root)
     store = data.decode_train()
-    refuse_scenes(store, data.root)
+    refuse_scenes(store.shapes, data.root)
     angles = [*offline.angles, *[None] * offline.copies]
 
     def versions(index: int) -> list[np.ndarray]:

@@ -1,12 +1,15 @@
 """Scoring masks: the real tiled prediction on whole images, into one confusion matrix."""
 
 from collections.abc import Iterable, Sequence
+from itertools import starmap
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from common import team
 from common.card import NO_CLASS, Category
-from common.data.store import Decoded, Store
+from common.data.decode import Decoded
+from common.data.store import Store
 from common.display.draw import draw_mask, sheet, shrink, with_legend
 from common.display.report import Evaluation, Picture, Section
 from common.inference.masks import MaskPredictor
@@ -44,33 +47,31 @@ def score_masks(
 ) -> Evaluation:
     """`images` stand in for the store's own, to score altered or counted ones against its masks."""
     classes = predictor.card.classes
-    by_image = np.zeros((len(store), len(classes), len(classes)), np.int64)
-    extra_counts = []
-    best: list[_Example] = []
-    worst: list[_Example] = []
-    for index, predicted in enumerate(
-        predictor.whole_masks(store.images(predictor.card.channels) if images is None else images)
-    ):
-        truth = store[index][..., -1]
-        if extra:
-            extra_counts.append(extra.count(index, truth, predicted))
+
+    def score_image(index: int, predicted: np.ndarray) -> tuple[np.ndarray, tuple[int, int, int] | None]:
+        truth, counts = store[index][..., -1], np.zeros((len(classes), len(classes)), np.int64)
         for rect in blocks(truth.shape[1], truth.shape[0], _EXAMPLE_SIDE):
             counted = truth[rect.slices] != NO_CLASS
             own = Confusion.of(truth[rect.slices][counted], predicted[rect.slices][counted], len(classes))
-            by_image[index] += own.counts
+            counts += own.counts
             # Slivers at an image's edge would fill both lists.
             if counted.sum() > min(_EXAMPLE_SIDE**2, truth.size) / 8:
-                example = _Example(
-                    own.miou, int(np.count_nonzero(own.support)) > 1, index, rect, predicted[rect.slices].copy()
-                )
-                best = sorted([*best, example], key=lambda item: (not item.mixed, -item.miou))[:_EXAMPLES]
-                worst = sorted([*worst, example], key=lambda item: item.miou)[:_EXAMPLES]
+                mixed = int(np.count_nonzero(own.support)) > 1
+                examples.append(_Example(own.miou, mixed, index, rect, predicted[rect.slices].copy()))
+                examples[:] = {id(item): item for part in _extremes(examples) for item in part}.values()
+        return counts, extra.count(index, truth, predicted) if extra else None
+
+    examples: list[_Example] = []
+    masks = predictor.whole_masks(store.images(predictor.card.channels) if images is None else images)
+    scored = team.gather(starmap(score_image, zip(team.mine(range(len(store))), masks, strict=True)))
+    by_image, extra_counts = np.array([counts for counts, _ in scored]), np.array([own for _, own in scored])
+    best, worst = _extremes([item for own in team.gather([examples]) for item in own])
     total, scores = Confusion(by_image.sum(0)), {}
     evidence: dict[str, Part] = {"pixels": lambda: Tally.of(by_image)}
     if extra:
         right, true, claimed = np.sum(extra_counts, 0).tolist()
         scores[extra.name] = 2 * right / max(true + claimed, 1)
-        evidence["patches"] = lambda: Tally(*np.array(extra_counts).T[..., None])
+        evidence["patches"] = lambda: Tally(*extra_counts.T[..., None])
     scores |= {"miou": total.miou, "pixel_accuracy": total.accuracy}
     per_class = total.table(
         classes, "pixels", iou=total.iou, dice=total.dice, precision=total.precision, recall=total.recall
@@ -89,6 +90,11 @@ def score_masks(
 
     details = {"confusion": total.counts.tolist()}
     return Evaluation(scores, per_class, sections, list(names), evidence, predictor.card.thresholds, details)
+
+
+def _extremes(examples: Sequence[_Example]) -> tuple[list[_Example], list[_Example]]:
+    best = sorted(examples, key=lambda item: (not item.mixed, -item.miou))
+    return best[:_EXAMPLES], sorted(examples, key=lambda item: item.miou)[:_EXAMPLES]
 
 
 def _draw(example: _Example, store: Store, names: Sequence[str], classes: Sequence[Category]) -> Picture:

@@ -2,6 +2,7 @@
 
 from tqdm import tqdm
 
+from common import team
 from common.data.labels.decode import as_stored, box_census, check_boxes, decode_images, relabel
 from common.data.labels.formats import read_boxes
 from common.data.partition import scored_split
@@ -16,6 +17,7 @@ from common.settings import EvaluateLabelsSettings
 
 
 def evaluate_box_files(settings: EvaluateLabelsSettings, task: str) -> None:
+    team.join()
     models = open_models(settings.checkpoint, settings, task)
     card = models[0].card
     root = find_data(settings.data, task)
@@ -29,7 +31,7 @@ def evaluate_box_files(settings: EvaluateLabelsSettings, task: str) -> None:
     work = store.pixel_count * (8 if settings.tta else 1)
     predictor = BoxPredictor(card, [model.backend(work) for model in models], settings, SCORING_FLOOR)
     stream = tqdm(predictor.stream(store.images(card.channels)), "scoring", len(store), leave=False, unit=" images")
-    found = [boxes for _, boxes in stream]
+    found = team.gather(boxes for _, boxes in stream)
     evaluation = evaluate_boxes(images, found, classes, store)
     if dataset.format == "voc" or task == "yolov1":
         add_voc_scores(evaluation, images, found)

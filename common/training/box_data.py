@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from common import team
 from common.boxes import Detections
 from common.card import Category, ModelCard
 from common.data.copies import save_copy
@@ -71,7 +72,7 @@ class BoxData:
         self, card: ModelCard, network: nn.Module, device: torch.device
     ) -> tuple[Evaluation, list[Detections]]:
         predictor = BoxPredictor(card, [TorchBackend(network, device)], ModelOptions(), SCORING_FLOOR)
-        found = [boxes for _, boxes in predictor.stream(self.val_store.images(card.channels))]
+        found = team.gather(boxes for _, boxes in predictor.stream(self.val_store.images(card.channels)))
         return evaluate_boxes(self.val, found, self.classes, self.val_store), found
 
 

@@ -2,15 +2,18 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import nullcontext
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 from torch.utils._pytree import tree_map_only
 
-from common.device import autocast, choose_precision, has_native_bf16
+from common import team
+from common.device import autocast, training_precision
 from common.errors import first_line
 from common.settings import TrainSettings
 from common.training.graphs import Pass, capture_network, capture_pass
@@ -20,8 +23,7 @@ from common.training.task import Batch, Task
 class Learner:
     def __init__(self, task: Task, settings: TrainSettings, device: torch.device) -> None:
         self._task, self._settings, self._device = task, settings, device
-        automatic = choose_precision(device.type, has_native_bf16(device))
-        self.precision = automatic if settings.precision == "auto" else settings.precision
+        self.precision = training_precision(device, settings.precision)
         self.network = task.network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.averaged: nn.Module = copy.deepcopy(self.network).eval().requires_grad_(False)
         for parameter in task.frozen if settings.weights else []:
@@ -34,20 +36,27 @@ class Learner:
         self._forward: Callable[[Tensor], Any] = self.network
         self._pass: Pass = self._eager_pass
         self.graphed = False
-        if settings.compile:
-            graphs = settings.cuda_graph and device.type == "cuda" and settings.accumulate == 1
-            self._forward = torch.compile(self.network, mode="reduce-overhead" if graphs else None)
-        elif settings.cuda_graph and device.type == "cuda":
+        self._parallel: DistributedDataParallel | None = None
+        graphs = settings.cuda_graph and device.type == "cuda"
+        if graphs and not settings.compile:
             self._capture()
+        # DistributedDataParallel's hooks cannot live in a graph, so then `step` averages the gradients itself.
+        if team.size() > 1 and not self.graphed:
+            self._parallel = DistributedDataParallel(self.network, broadcast_buffers=False, find_unused_parameters=True)
+            self._forward = self._parallel
+        if settings.compile:
+            replayed = graphs and settings.accumulate == team.size() == 1
+            self._forward = torch.compile(self._forward, mode="reduce-overhead" if replayed else None)
 
     def to_device(self, batch: Batch) -> Batch:
         if self._device.type == "cuda":
             batch = {name: value if value.is_cuda else value.pin_memory() for name, value in batch.items()}
         return {name: value.to(self._device, non_blocking=self._device.type == "cuda") for name, value in batch.items()}
 
-    def backward(self, batch: Batch, share: float) -> Tensor:
+    def backward(self, batch: Batch, share: float, last: bool = True) -> Tensor:
         """Add `share` of this batch's gradient. The loss stays on the device, so the host does not wait."""
-        return self._pass(self.to_device(batch), share)
+        with self._parallel.no_sync() if self._parallel and not last else nullcontext():
+            return self._pass(self.to_device(batch), share)
 
     def _eager_pass(self, batch: Batch, share: float | Tensor) -> Tensor:
         images, targets = self._task.augment(batch)
@@ -60,6 +69,8 @@ class Learner:
     def step(self, rate_factor: float) -> None:
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak_lr"] * rate_factor
+        if self._parallel is None:
+            team.average([parameter.grad for parameter in self._parameters if parameter.grad is not None])
         if self._settings.clip_norm:
             self._scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self._parameters, self._settings.clip_norm, foreach=self._device.type != "mps")
@@ -71,6 +82,11 @@ class Learner:
         decay = min(self._settings.average_decay, self._updates / (self._updates + 15))
         with torch.no_grad():
             torch._foreach_lerp_(self._mean, self._live, 1 - decay)
+
+    def share_statistics(self) -> None:
+        """Each process's batch norms have seen only its own images."""
+        networks = self.network, self.averaged
+        team.average([value for own in networks for name, value in own.named_buffers() if ".running_" in name])
 
     def is_finite(self) -> bool:
         return bool(torch.stack([tensor.sum() for tensor in self._mean]).isfinite().all())
@@ -110,6 +126,7 @@ class Learner:
             torch.cuda.synchronize()
             print(f"Training without a CUDA graph, which could not be captured: {first_line(error)}.")
         # Undo what the warm-up passes did to the gradients and the batch norms' statistics.
+        self.graphed = bool(team.mean(self.graphed))  # One's graph makes all average their gradients alike.
         self.optimizer.zero_grad(set_to_none=not self.graphed)
         self.network.load_state_dict(before)
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, redirect_stdout
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,19 +11,19 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from common import team
 from common.card import GENERATED_NOTE
 from common.checkpoint import Checkpoint, load_checkpoint
 from common.config import merge, resolve
-from common.data.hold_out import SPLIT_FILE
-from common.device import choose_device, tune_for_training, without_autotuning
+from common.device import choose_device, training_precision, tune_for_training, without_autotuning
 from common.display.report import Evaluation, publish
 from common.errors import UserError
-from common.files import write_text
-from common.settings import TrainSettings
+from common.settings import AUTO, TrainSettings
 from common.threads import prefetch
 from common.training.clock import Clock
 from common.training.learner import Learner
-from common.training.run import checkpoint_to_resume, claim, write_history
+from common.training.memory import PROBE_BATCH, batch_that_fits, free_memory
+from common.training.run import checkpoint_to_resume, claim, starting_weights, write_history
 from common.training.schedule import count_plateaus, rate_factor
 from common.training.sweep import sweep_runs
 from common.training.task import Task
@@ -33,55 +33,76 @@ S = TypeVar("S", bound=TrainSettings)
 
 def fit(make_task: Callable[[S, torch.device], Task], settings: S, started: float) -> None:
     """Train into `settings.out`, and report on the best epoch. A time limit counts from `started` (monotonic)."""
-    folder = settings.out
+    team.join()
+    # Each process has picked a free folder for itself.
+    folder = settings.out = team.from_leader(lambda: settings.out)
     assert folder is not None
     if not (settings.sweep or settings.variants):
         return _fit_one(make_task, settings, folder, started)
     from common.scoring.compare import compare
 
-    runs = {run.out: run for run in sweep_runs(settings) if run.out}
+    runs = {run.out: run for run in team.from_leader(lambda: sweep_runs(settings)) if run.out}
     with claim(folder, settings):
         for number, (out, run) in enumerate(runs.items(), 1):
             print(f"\nRun {number} of {len(runs)}: {out.name}")
-            if not (run.resume and (out / "metrics.json").exists()):
+            if not (run.resume and team.from_leader((out / "metrics.json").exists)):
                 _fit_one(make_task, run, out, time.monotonic())
-        compare(list(runs), folder / "compare.html")
+        team.from_leader(lambda: compare(list(runs), folder / "compare.html"))
 
 
 def _fit_one(make_task: Callable[[S, torch.device], Task], settings: S, folder: Path, started: float) -> None:
     device = choose_device(settings.device)
     for_device = settings.on_cpu if device.type == "cpu" else {}
     settings = resolve(type(settings), None, merge(settings.model_dump(), for_device) | {"on_cpu": {}})
-    resumed = checkpoint_to_resume(folder, settings)
+    resumed = team.from_leader(lambda: checkpoint_to_resume(folder, settings))
     tune_for_training(device)
+    if settings.batch_size == AUTO and resumed and resumed.training:
+        settings.batch_size = resumed.training["settings"]["batch_size"]
+    elif settings.batch_size == AUTO:
+        settings.batch_size = _batch_size(make_task, settings, device)
     torch.manual_seed(settings.seed)
-    # A resumed run has its weights, and must not need a download.
-    task = make_task(settings.model_copy(update={"weights": str(folder / "last.pt")} if resumed else {}), device)
+    with starting_weights(resumed, settings.weights) as weights:
+        task = make_task(settings.model_copy(update={"weights": weights}), device)
     if resumed and resumed.training and resumed.training["data"] != task.fingerprint:
         raise UserError(
             f"The images or labels in {settings.data} are not those that {folder} began with. "
             f"Restore them, or start a new run with --weights {folder / 'last.pt'}."
         )
-    with claim(folder, settings):
-        if task.held_out:
-            write_text(folder / SPLIT_FILE, task.held_out.model_dump_json(indent=1))
+    if team.mean(task.fingerprint != team.from_leader(lambda: task.fingerprint)):
+        raise UserError(f"The machines have different data in {settings.data}. Give each the same copy.")
+    with claim(folder, settings, task.held_out):
         try:
             best = _Loop(task, settings, device, folder, started).run(resumed)
         except torch.OutOfMemoryError:
-            raise UserError("The GPU ran out of memory. Halve --batch-size and double --accumulate.") from None
-        publish(best, task.card, folder, folder / "results.csv")
+            raise UserError(
+                f"The GPU ran out of memory at --batch-size {settings.batch_size}. "
+                "Use --batch-size auto, or halve it and double --accumulate."
+            ) from None
+        team.from_leader(lambda: publish(best, task.card, folder, folder / "results.csv"))
+
+
+def _batch_size(make_task: Callable[[S, torch.device], Task], settings: S, device: torch.device) -> int:
+    with redirect_stdout(None):
+        probe = make_task(settings.model_copy(update={"batch_size": PROBE_BATCH}), device)
+    probe.frozen = probe.frozen if settings.weights else []
+    size = min(
+        team.gather([batch_that_fits(probe, training_precision(device, settings.precision), free_memory(device))])
+    )
+    print(f"The batch size is {size}.")
+    return size
 
 
 class _Loop:
     def __init__(self, task: Task, settings: TrainSettings, device: torch.device, folder: Path, started: float) -> None:
         self.task, self.settings, self.folder = task, settings, folder
         self.learner = Learner(task, settings, device)
-        self.clock = Clock(settings.max_minutes, started, task.validation_batches)
+        self.clock = Clock(settings.max_minutes, started, task.validation_batches / team.size())
         self.history: list[dict[str, Any]] = []
         """A row an epoch. Early stopping and plateaus follow from it, so it is all the state that the loop has."""
         self.best: Evaluation | None = None
+        where = str(device) if team.size() == 1 else f"{team.size()} {device.type} processes"
         size = sum(parameter.numel() for parameter in task.network.parameters())
-        print(f"Training {task.card.model} ({size / 1e6:.1f} M) on {device} in {self.learner.precision}, into {folder}")
+        print(f"Training {task.card.model} ({size / 1e6:.1f} M) on {where} in {self.learner.precision}, into {folder}")
         if task.card.generated_data:
             print(GENERATED_NOTE)
 
@@ -89,27 +110,29 @@ class _Loop:
         if resumed and resumed.training:
             self.learner.load_state_dict(resumed.training["learner"], resumed.weights)
             self.history = resumed.training["history"]
-            write_history(self.folder, self.history)
+            team.from_leader(lambda: write_history(self.folder, self.history))
         self.clock.start(self.history[-1]["seconds"] if self.history else 0)
         done = bool(self.history) and self.task.monitor in self.history[-1] and self._finished(len(self.history))
         while not done:
             row = self._train_epoch(len(self.history))
             done = self._finished(row["epoch"])
-            if done or (row["epoch"] % self.settings.validate_every == 0 and self.clock.can_validate()):
+            if done or (row["epoch"] % self.settings.validate_every == 0 and team.mean(self.clock.can_validate()) == 1):
                 row |= self._validate()
             self.history.append(row | {"seconds": self.clock.elapsed})
-            self._save()
+            team.from_leader(self._save)
             print("  ".join(f"{name} {value:.4g}" for name, value in row.items()), flush=True)
             done = done or self._out_of_patience()
         if self._out_of_patience():
             print(f"Stopped early: no better {self.task.monitor} in {self.settings.patience} epochs.")
         if self.best is None:  # The best epoch came before the run was resumed.
-            self.learner.averaged.load_state_dict(load_checkpoint(self.folder / "best.pt").weights)
+            self.learner.averaged.load_state_dict(
+                team.from_leader(lambda: load_checkpoint(self.folder / "best.pt").weights)
+            )
             self.best = self.task.validate(self.learner.averaged)
         return self.best
 
     def _progress(self, epochs: float) -> float:
-        return max(epochs / self.settings.epochs, self.clock.progress())
+        return max(epochs / self.settings.epochs, team.mean(self.clock.progress()) if self.settings.max_minutes else 0)
 
     def _finished(self, epochs: int) -> bool:
         return self._progress(epochs) >= 1 or self._out_of_patience()
@@ -124,34 +147,37 @@ class _Loop:
         return scored[-1][1] - max(scored, key=lambda pair: pair[0])[1] >= self.settings.patience
 
     def _train_epoch(self, epoch: int) -> dict[str, Any]:
-        settings, count = self.settings, self.task.batches_per_epoch
+        settings, count = self.settings, math.ceil(self.task.batches_per_epoch / team.size())
+        images = settings.batch_size * team.size()
         # Each epoch has its own seed, so a resumed run draws exactly what an unbroken one would.
         rng = np.random.default_rng([settings.seed, epoch])
-        torch.manual_seed(int(rng.integers(2**63)))
+        torch.manual_seed(int(rng.integers(2**63)) + team.rank())
         drops = count_plateaus([score for score, _ in self._scored()], settings.plateau_patience)
         midway = self._progress(epoch) * (epoch + 0.5) / epoch if epoch else 0.0
         losses: list[torch.Tensor] = []
         began = tick = time.monotonic()
         label = f"epoch {epoch + 1}" + ("" if settings.max_minutes else f"/{settings.epochs}")
-        bar = tqdm(desc=label, total=count * settings.batch_size, unit=" images", leave=False, mininterval=0.5)
+        bar = tqdm(desc=label, total=count * images, unit=" images", leave=False, mininterval=0.5)
         with bar, closing(prefetch(self.task.batches(rng, midway))) as batches:
             for index, batch in enumerate(batches):
                 first = index - index % settings.accumulate
                 group = min(settings.accumulate, count - first)
-                losses.append(self.learner.backward(batch, 1 / group))
-                bar.update(settings.batch_size)
+                losses.append(self.learner.backward(batch, 1 / group, index + 1 == first + group))
+                bar.update(images)
                 self.clock.trained(1, -tick + (tick := time.monotonic()))
                 if index + 1 == first + group:
-                    self.learner.step(rate_factor(settings, self._progress(epoch + (first + group / 2) / count), drops))
-                    if self.clock.progress() >= 1:
+                    progress = self._progress(epoch + (first + group / 2) / count)
+                    self.learner.step(rate_factor(settings, progress, drops))
+                    if progress >= 1:
                         break
-        loss = torch.stack(losses).nanmean().item()  # The epoch's one wait for the device.
+        loss = team.mean(torch.stack(losses).nanmean().item())  # The epoch's one wait for the device.
+        self.learner.share_statistics()
         if math.isnan(loss) or not self.learner.is_finite():
             raise UserError(
                 f"Training diverged in epoch {epoch + 1}: the loss or the weights are not finite. "
                 "Lower --lr, or try --precision fp32. Earlier checkpoints are kept."
             )
-        speed = len(losses) * settings.batch_size / (time.monotonic() - began)
+        speed = len(losses) * images / (time.monotonic() - began)
         rate = self.learner.optimizer.param_groups[0]["lr"]
         return {"epoch": epoch + 1, "loss": loss, "lr": rate, "images_per_second": speed}
 
@@ -162,7 +188,7 @@ class _Loop:
         if all(evaluation.scores[self.task.monitor] >= score for score, _ in self._scored()):
             self.best = evaluation
             card = self.task.card.model_copy(update={"thresholds": evaluation.thresholds})
-            Checkpoint(card, self.learner.averaged.state_dict()).save(self.folder / "best.pt")
+            team.from_leader(lambda: Checkpoint(card, self.learner.averaged.state_dict()).save(self.folder / "best.pt"))
         self.clock.validated(time.monotonic() - began)
         return evaluation.scores
 

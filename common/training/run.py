@@ -1,18 +1,21 @@
 """A run's folder: claiming it, resuming it and saving into it."""
 
 import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import yaml
 from filelock import FileLock, Timeout
 
+from common import team
 from common.checkpoint import Checkpoint, load_checkpoint
+from common.data.hold_out import SPLIT_FILE, HeldOut
 from common.errors import UserError
 from common.files import write_csv, write_text
-from common.settings import TrainSettings
+from common.settings import AUTO, TrainSettings
 
 # These say how long and where a run goes on, not what it learns from.
 _FREE_ON_RESUME = {
@@ -37,6 +40,7 @@ def checkpoint_to_resume(folder: Path, settings: TrainSettings) -> Checkpoint | 
     if checkpoint.training is None:
         raise UserError(f"{folder / 'last.pt'} has no training state. Start a new run from it with --weights.")
     before, now = checkpoint.training["settings"], settings.model_dump(mode="json")
+    now["batch_size"] = before["batch_size"] if settings.batch_size == AUTO else settings.batch_size
     changes = [
         f"{key} was {before[key]} and is {now[key]}"
         for key in now
@@ -48,20 +52,37 @@ def checkpoint_to_resume(folder: Path, settings: TrainSettings) -> Checkpoint | 
 
 
 @contextmanager
-def claim(folder: Path, settings: TrainSettings) -> Iterator[None]:
-    """Hold the folder against other runs, and record the settings in it."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".lock", timeout=0).acquire()
-    except Timeout:
-        raise UserError(f"Another run is using {folder}. Choose another --out.") from None
-    with lock:
+def starting_weights(resumed: Checkpoint | None, chosen: str | None) -> Iterator[str | None]:
+    """A resumed run starts from its own network, which needs no download, and which other machines lack the file of."""
+    if resumed is None:
+        yield chosen
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        Checkpoint(resumed.card, resumed.weights).save(path := Path(folder, "last.pt"))
+        yield str(path)
+
+
+@contextmanager
+def claim(folder: Path, settings: TrainSettings, held_out: HeldOut | None = None) -> Iterator[None]:
+    """Hold the folder against other runs, and record the settings and the split in it."""
+
+    def take() -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            stack.enter_context(FileLock(folder / ".lock", timeout=0))
+        except Timeout:
+            raise UserError(f"Another run is using {folder}. Choose another --out.") from None
         if not settings.resume:
             checkpoint_to_resume(folder, settings)  # Another run may have finished here while the data loaded.
         for leftover in folder.glob(".unfinished-*"):
             shutil.rmtree(leftover, ignore_errors=True)
         values = settings.model_dump(mode="json", exclude={"out", "resume"})
         write_text(folder / "config.yaml", yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
+        if held_out:
+            write_text(folder / SPLIT_FILE, held_out.model_dump_json(indent=1))
+
+    with ExitStack() as stack:
+        team.from_leader(take)
         yield
 
 

@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from common.cache import content_key, remembered
 from common.card import Category, distinct_colour
 from common.data.faults import checking, fault, is_listing
 from common.data.imagery import open_raster, side_cars
 from common.data.labels.finder import ImageFinder
 from common.data.splits import split_named, unwrap
 from common.errors import UserError, some
-from common.files import IMAGE_SUFFIXES, files_digest, find_files, is_clutter, remembered
+from common.files import IMAGE_SUFFIXES, find_files, is_clutter
 from common.settings import LabelSettings
 from common.threads import cpu_cores, ordered_map
 
@@ -172,7 +173,7 @@ def image_sizes(paths: Sequence[Path]) -> list[tuple[int, int] | None]:
     return (
         read()
         if is_listing()
-        else [size and (size[0], size[1]) for size in remembered("sizes", files_digest(paths), read)]
+        else [size and (size[0], size[1]) for size in remembered("sizes", content_key(paths, "sizes"), read)]
     )
 
 

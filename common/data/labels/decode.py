@@ -7,12 +7,13 @@ import numpy as np
 import shapely
 
 from common.boxes import areas, centres, intersect, sizes
+from common.cache import content_key
 from common.card import Category
-from common.data.decode import decode_frame, frame_of, is_gap, window_of
+from common.data.decode import Decoded, decode_frame, frame_of, is_gap, window_of
 from common.data.faults import fault
 from common.data.imagery import ANY_VALUES, Reading, Scene, with_companions
 from common.data.labels.dataset import BoxDataset, LabelledImage
-from common.data.store import Decoded, Store, content_key
+from common.data.store import Store
 from common.errors import UserError, some
 from common.tiling import Rect
 

@@ -17,6 +17,7 @@ from common.files import find_files, read_text, subfolders
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _ORIGIN = (1, 1, 0, 0)
+_MOST_XML_BYTES = 256 << 20
 
 
 def read(source: LabelSource) -> BoxDataset | None:
@@ -83,6 +84,8 @@ def _lists(year: Path, stems: list[str]) -> dict[str, list[str]]:
 
 
 def _parse(source: Path) -> Element:
+    if source.stat().st_size > _MOST_XML_BYTES:
+        raise UserError(f"{source} has over {_MOST_XML_BYTES >> 20} MiB, the most for such a file. Split it.")
     try:
         document: Element = parse(source).getroot()
     except (ParseError, ValueError) as error:

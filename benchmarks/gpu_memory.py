@@ -16,19 +16,21 @@ class Benchmark(Settings):
     """Compute the peak memory of a training step, as --batch-size auto does."""
 
     configs: list[str] = [
-        path.relative_to(SHIPPED_CONFIGS).as_posix() for path in sorted(SHIPPED_CONFIGS.rglob("*.yaml"))
+        path.relative_to(SHIPPED_CONFIGS).as_posix()
+        for path in sorted(SHIPPED_CONFIGS.rglob("*.yaml"))
+        if "offline" not in path.stem  # It is for augment.py.
     ]
 
 
 def peak_gib(config: str) -> tuple[int, float]:
     """The config's batch size, and what a step then takes."""
     settings = settings_of(config, ["--data", "generated:2"], torch.device("cuda"))
-    changes = {"batch_size": PROBE_BATCH, "weights": None, "classes": {}, "ignore": []}
-    probe = settings.model_copy(update=changes)
+    changes: dict[str, object] = {"batch_size": PROBE_BATCH, "weights": None, "classes": {}, "ignore": []}
+    probe, cpu = settings.model_copy(update=changes), torch.device("cpu")
     if task_of(config) == "detection":
         probe.offline = type(probe.offline)()
     with redirect_stdout(None):
-        fixed, per_image = step_bytes(make_task(config, probe, torch.device("cpu")), "fp16")
+        fixed, per_image = step_bytes(make_task(config, probe, cpu), cpu, "fp16")
     return settings.batch_size, (fixed + settings.batch_size * per_image) / GIB
 
 

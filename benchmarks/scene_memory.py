@@ -26,7 +26,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     with tempfile.TemporaryDirectory() as folder:
         scene = Path(folder, "scene.tif")
         for number, size in enumerate(settings.sizes):
-            write_repeated(scene, *map(int, size.split("x")))
+            width, height = map(int, size.split("x"))
+            write_repeated(scene, width, height)
             for path in settings.checkpoint:
                 card = load_checkpoint(path).card
                 out = Path(folder, "map.gpkg" if card.task == "detection" else "map.tif")

@@ -2,6 +2,8 @@
 
 import os
 
+from common.threads import is_first_process
+
 os.environ.update(
     YOLO_OFFLINE="1",
     YOLO_AUTOINSTALL="0",
@@ -12,7 +14,7 @@ os.environ.update(
     GRADIO_ANALYTICS_ENABLED="False",
     HF_HUB_DISABLE_TELEMETRY="1",
 )
-if os.environ.get("RANK", "0") != "0":  # Of torchrun's processes, only the first shows progress.
+if not is_first_process():  # Only one shows progress.
     os.environ["TQDM_DISABLE"] = "1"
 os.environ.setdefault("YOLO_VERBOSE", "false")
 # In megabytes. GDAL's default is 5% of the machine's memory, which a large scene fills.

@@ -5,7 +5,9 @@ import json
 import os
 import shutil
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
@@ -61,11 +63,20 @@ def file_digest(path: Path) -> str:
     return digest.hexdigest()
 
 
+def first_copies(paths: Sequence[Path]) -> list[int]:
+    """For each file, the position of the first one with the same bytes. Only files of equal size are read."""
+    sizes = [path.stat().st_size for path in paths]
+    shared, digest = Counter(sizes), cache(file_digest)
+    first: dict[object, int] = {}
+    pairs = enumerate(zip(paths, sizes, strict=True))
+    return [first.setdefault(digest(path) if shared[size] > 1 else index, index) for index, (path, size) in pairs]
+
+
 def files_digest(paths: Sequence[Path]) -> str:
     """Of the files' content, which is read again only when the file system says that one of them has changed."""
 
     def read() -> str:
-        return hashlib.sha256("".join(map(file_digest, paths)).encode()).hexdigest()
+        return hashlib.sha256("".join(map(cache(file_digest), paths)).encode()).hexdigest()
 
     stamps = [(str(path), *_STAMP(path.stat())) for path in paths]
     # A file can change again within one tick of a coarse clock.

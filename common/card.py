@@ -10,6 +10,8 @@ CARD_KEY = "overflight"
 """Where an exported model keeps its card."""
 NO_CLASS = 255
 """In masks: ignored in training and scoring, and nodata in results."""
+RESULT_BANDS = "class", "confidence (%)"
+"""How the rasters that prediction writes describe their band."""
 GENERATED_NOTE = "These scores are on generated data, and say nothing about real imagery."
 
 TaskName = Literal["detection", "segmentation", "road_segmentation", "sar_classification", "yolov1"]

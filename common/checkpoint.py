@@ -32,7 +32,8 @@ class Checkpoint:
         content = {"card": self.card.model_dump(mode="json"), "weights": self.weights, "training": self.training}
         with atomic(path) as scratch, scratch.open("wb") as file:
             try:
-                torch.save(content, file)
+                # Ultralytics replaces torch.save with one that tries again, after the bytes that did get written.
+                torch.serialization.save(content, file)
             except RuntimeError as error:  # torch reports a failed write as a mismatch of positions.
                 raise error.__context__ or error from None
             file.flush()

@@ -83,7 +83,7 @@ def read_config(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
     variants: Any = values.get("variants")
     for name, changes in list(variants.items()) if isinstance(variants, dict) else []:
         if isinstance(changes, dict) and "base" in changes:
-            variants[name] = _own_values(find_config(str(changes.pop("base")), path.parent)) | changes
+            variants[name] = merge(_own_values(find_config(str(changes.pop("base")), path.parent)), nest(changes))
     if base is None:
         return values
     return merge(read_config(find_config(str(base), path.parent), (*children, path.resolve())), values)
@@ -186,7 +186,7 @@ def nest(values: Mapping[str, Any]) -> dict[str, Any]:
     """Dotted names, as flags have them, in the shape of a config."""
     nested: dict[str, Any] = {}
     for name, value in values.items():
-        *parents, leaf = name.split(".")
+        *parents, leaf = str(name).split(".")
         level = nested
         for parent in parents:
             level = level.setdefault(parent, {})

@@ -50,6 +50,12 @@ def training_precision(device: torch.device, chosen: Precision | Literal["auto"]
     return choose_precision(device.type, has_native_bf16(device)) if chosen == "auto" else chosen
 
 
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """Only CUDA has an error class for it."""
+    words = "out of memory", "can't allocate memory", "not enough memory"
+    return isinstance(error, torch.OutOfMemoryError) or any(part in str(error) for part in words)
+
+
 def autocast(device: torch.device, precision: Precision) -> AbstractContextManager[object]:
     # CUDA graphs cannot capture autocast's cache of weights.
     dtype = None if precision == "fp32" else DTYPES[precision]

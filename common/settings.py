@@ -18,6 +18,7 @@ from pydantic import (
 from common.card import TaskName
 from common.config import Settings, find_config, read_flags, resolve
 from common.errors import UserError
+from common.threads import is_first_process
 
 AUTO = 0
 """The batch size that stands for "as many as fit"."""
@@ -330,6 +331,9 @@ def parse_training(schema: type[T], argv: Sequence[str] | None, default: str) ->
         settings.out = settings.out or next(path for path in names if not path.exists())
         return settings
     out = settings.out or next((path for path in reversed(names) if path.exists()), names[0])
+    if not is_first_process():  # It gets the first one's settings, and may not see its disk.
+        settings.out = out
+        return settings
     if not (out / "config.yaml").is_file():
         raise UserError(f"There is no run to resume in {out}. Give its folder as --out, or drop --resume.")
     return resolve(schema, config if name else out / "config.yaml", flags | {"out": out, "resume": True})

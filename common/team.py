@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, distributed
 
-from common.errors import UserError
+from common.errors import UserError, first_line
 
 T = TypeVar("T")
 # The others wait while one machine decodes its data, or maps a scene far larger than theirs.
@@ -25,7 +25,8 @@ def join() -> None:
         # Host values go over gloo, so that agreeing on them never waits for a GPU.
         with_nccl = torch.cuda.is_available() and distributed.is_nccl_available()
         distributed.init_process_group("cpu:gloo,cuda:nccl" if with_nccl else "gloo", timeout=_PATIENCE)
-        atexit.register(distributed.destroy_process_group)
+        if not with_nccl:  # After a failure, NCCL would wait for the others, and they for it.
+            atexit.register(distributed.destroy_process_group)
         if not leads():
             sys.stdout = open(os.devnull, "w", encoding="utf-8")  # noqa: SIM115, PTH123
 
@@ -106,5 +107,9 @@ def mean(value: float) -> float:
 def _together() -> Iterator[None]:
     try:
         yield
+    except torch.OutOfMemoryError:
+        raise
     except RuntimeError as error:
-        raise UserError("Another process of this run has stopped, and its output says why.") from error
+        raise UserError(
+            f"Another process of this run has stopped or cannot be reached ({first_line(error)})."
+        ) from error

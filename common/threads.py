@@ -17,6 +17,11 @@ def cpu_cores() -> int:
     return max(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
 
 
+def is_first_process() -> bool:
+    """Of those that torchrun started, if it did."""
+    return os.environ.get("RANK", "0") == "0"
+
+
 def ordered_map(work: Callable[[A], B], items: Iterable[A], workers: int, ahead: int = 1) -> Generator[B, None, None]:
     """`map` on threads. It holds at most `workers + ahead` results."""
     pending: deque[Future[B]] = deque()

@@ -57,6 +57,7 @@ def load_matching(
             if name.casefold() in theirs
         }
         paths = {module: path for path, module in network.named_modules()}
+        copied = False
         for layer, groups in network.class_layers():
             for name in (f"{paths[layer]}.weight", f"{paths[layer]}.bias"):
                 old, new = given.pop(name, None), own[name].clone()
@@ -64,8 +65,8 @@ def load_matching(
                     before, after = old.unflatten(0, (groups, -1)), new.unflatten(0, (groups, -1))
                     others = after.shape[1] - len(classes)
                     after[:, :others], after[:, list(rows)] = before[:, :others], before[:, list(rows.values())]
-                    given[name] = new
-        kept = [classes[row] for row in rows]
+                    given[name], copied = new, True
+        kept = [classes[row] for row in rows if copied]
         new_count = len(classes) - len(kept)
         print(f"Kept what {source.name} knows of {some(kept, 10) or 'no class'}; {new_count} class(es) start afresh.")
     matching = {name: value for name, value in given.items() if own[name].shape == value.shape}

@@ -1,5 +1,6 @@
 """Checking a generator's results, and adding the good ones to the training images."""
 
+import re
 import tempfile
 from collections import defaultdict
 from pathlib import Path
@@ -40,10 +41,13 @@ def merge(settings: MergeSettings) -> None:
         files[path.stem].append(path)
     positions = {image.name: index for index, image in enumerate(data.train)}
     label = next((at for at, item in enumerate(data.classes) if item.name == source.class_name), None)
+    earlier = max(
+        (int(number) for image in data.train for number in re.findall(r"\.painted(\d+)\.", image.name)), default=0
+    )
     added, rejected = [], []
     panels: list[np.ndarray] = []
     with new_folder(settings.out) as folder, tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        for number, region in enumerate(staging.regions, 1):
+        for number, region in enumerate(staging.regions, earlier + 1):
             index = positions.get(region.source)
             if index is None or label is None or digest_of(data.store[index][region.window.slices]) != region.digest:
                 raise UserError(f"{region.source} is no longer the training image that was staged. Prepare again.")

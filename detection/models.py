@@ -3,6 +3,7 @@
 import os
 import re
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -200,6 +201,8 @@ class _Neck(nn.Module):
 def build_network(card: ModelCard, pretrained: Pretrained = False) -> Detector:
     """`pretrained` applies to a timm backbone; `detection.weights` fills YOLO networks."""
     if YOLO_NAME.fullmatch(card.model):
+        if isinstance(pretrained, Path):
+            raise UserError(f"{pretrained} can only fill a timm backbone. Set --model to it, or give a .pt file.")
         return YoloDetector(card)
     if card.model.startswith("yolo"):
         raise UserError(f'There is no model "{card.model}". Use yolo11 or yolo26 with n, s, m, l or x, as in yolo11n.')

@@ -1,5 +1,6 @@
 """Where a detector's first weights come from: COCO's, timm's, or a checkpoint of ours or of Ultralytics."""
 
+import re
 import zipfile
 from pathlib import Path
 
@@ -29,8 +30,19 @@ def initial_detector(card: ModelCard, weights: str | None) -> Detector:
     card.model, state, names = _read_ultralytics(path)
     card.architecture["first_class_count"] = len(names)
     network = build_network(card)
+    if card.architecture.get("stride_4_head"):
+        state = _behind_a_finer_level(state, len(network.model) - 1)
     load_matching(network, state, path, names, card.names)
     return network
+
+
+def _behind_a_finer_level(state: dict[str, Tensor], head: int) -> dict[str, Tensor]:
+    """A stock head's branches, under the names that they have beside one of stride 4."""
+    branch = re.compile(r"model\.\d+\.((?:one2one_)?cv[23])\.(\d)\.(?=\d)")
+    return {
+        branch.sub(lambda found: f"model.{head}.{found[1]}.{int(found[2]) + 1}.", name): value
+        for name, value in state.items()
+    }
 
 
 def _official(name: str) -> Path:

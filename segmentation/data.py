@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import count
 from pathlib import Path, PureWindowsPath
 
 from common.card import NO_CLASS, Category, ModelCard, distinct_colour
@@ -119,10 +120,10 @@ def _drawn_classes(splits: dict[str, list[Sample]], config: TrainConfig) -> tupl
     wanted = has_bare_ground(splits["train"]) if config.background is None else config.background
     has_background = any(name.lower() == "background" for name in codes)
     if wanted and not has_background:
-        shift = int(0 in codes.values())
-        codes = {"background": 0} | {
-            name: code if isinstance(code, str) else code + shift for name, code in codes.items()
-        }
+        if config.classes or any(name.isdecimal() for name in codes):  # The user's own values stay as they are.
+            codes = {"background": next(value for value in count() if value not in codes.values())} | codes
+        else:
+            codes = {name: value for value, name in enumerate(["background", *codes])}
         print('Ground that no shape covers is "background"; --no-background leaves it out.')
     if len(codes) > 254:
         raise UserError(f"The labels have {len(codes):,} classes, and 254 is the most. Check --class-field.")

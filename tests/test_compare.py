@@ -73,6 +73,7 @@ def test_a_sweep_runs_each_combination_resumes_and_ends_in_a_comparison(tmp_path
     assert "seed" not in rows[0] and "Change from lr-1e-3" in (tmp_path / "compare.html").read_text()
     assert "already holds a run" in refusal(*SWEEP, *flags)
 
+    assert "seed was 0 and is 1" in refusal("sar_classification", "train", "--resume", "--out", tmp_path, "--seed", 1)
     kept = (tmp_path / rows[0]["run"] / "metrics.json").stat().st_mtime_ns
     shutil.rmtree(tmp_path / rows[1]["run"])
     overflight("sar_classification", "train", "--resume", "--out", tmp_path)
@@ -90,6 +91,14 @@ def test_a_flag_beats_a_sweep_and_a_sweep_beats_the_cpu_values(tmp_path):
     (tmp_path / "a.yaml").write_text("base: cadot.yaml\non_cpu: {lr: 0.5}\nsweep: {lr: [1, 2], seed: [3, 4]}")
     runs = sweep_runs(resolve(TrainConfig, tmp_path / "a.yaml", {"seed": 9, "out": tmp_path}))
     assert [(run.lr, run.seed, run.on_cpu) for run in runs] == [(1, 9, {}), (2, 9, {})]
+
+
+def test_a_variant_adds_to_the_group_that_its_base_sets(tmp_path):
+    (tmp_path / "a.yaml").write_text(
+        "base: cadot.yaml\nvariants: {a: {base: reference/cadot_classic.yaml, offline.factor: 2}}"
+    )
+    [run] = sweep_runs(resolve(TrainConfig, tmp_path / "a.yaml", {"out": tmp_path}))
+    assert (run.offline.strategy, run.offline.factor) == ("classic", 2)
 
 
 def test_the_ablation_has_equal_steps(tmp_path):

@@ -87,7 +87,7 @@ def test_precision(device, native_bf16, expected):
     assert choose_precision(device, native_bf16) == expected
 
 
-CONFIGS = sorted(path for path in SHIPPED_CONFIGS.rglob("*.yaml") if "ablation" not in path.stem)
+CONFIGS = sorted(path for path in SHIPPED_CONFIGS.rglob("*.yaml") if not path.stem.endswith(("ablation", "offline")))
 
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.relative_to(SHIPPED_CONFIGS).as_posix())

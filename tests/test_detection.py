@@ -56,7 +56,8 @@ def test_a_stride_4_head_adds_a_level_and_takes_the_stock_weights(model):
     assert (output[0, 0, 1:24] - output[0, 0, :23]).mean().item() == pytest.approx(4, abs=0.2)
     if model.startswith("yolo"):
         stock = build_network(card(model))
-        load_matching(network, stock.state_dict(), Path(), "ab", "ab")
+        load_matching(network, weights._behind_a_finer_level(stock.state_dict(), 26), Path(), "ab", "ab")
+        torch.testing.assert_close(network.head.cv2[1:].state_dict(), stock.head.cv2.state_dict())
         torch.testing.assert_close(network.model[22].state_dict(), stock.model[22].state_dict())
 
 
@@ -245,6 +246,8 @@ def test_a_backbone_from_a_file_and_one_of_fixed_size(tmp_path):
     save_file(source.state_dict(), tmp_path / "model.safetensors")
     network = weights.initial_detector(card("resnet10t"), str(tmp_path / "model.safetensors"))
     torch.testing.assert_close(network.backbone_parameters()[0], next(source.parameters()))
+    with pytest.raises(UserError, match="timm backbone"):
+        weights.initial_detector(card("yolo11n"), str(tmp_path / "model.safetensors"))
     assert weights.initial_detector(card("swin_tiny_patch4_window7_224"), None).training
     with pytest.raises(UserError, match="Choose another --model"):
         weights.initial_detector(card("maxvit_pico_rw_256"), None)

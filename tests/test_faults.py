@@ -39,7 +39,7 @@ from tests.helpers import (
     save_raster,
     table,
 )
-from tests.test_loop import Line, train
+from tests.test_loop import CPU, Line, train
 
 VERSION_1 = ROOT / "tests/fixtures/version_1.pt"
 SMALL = (
@@ -314,19 +314,23 @@ def test_the_batch_that_fits_follows_from_what_backward_keeps(tmp_path):
         def augment(self, batch):
             return torch.zeros(PROBE_BATCH, 1, 100, 100), None
 
-    fixed, per_image = step_bytes(Wide(), "fp16")
-    assert 2e7 < per_image < 3e7 and step_bytes(Wide(), "fp32")[1] == pytest.approx(2 * per_image, rel=0.03)
-    assert [batch_that_fits(Wide(), "fp16", fixed + count * per_image) for count in (15, 17, 10_000)] == [8, 16, 128]
+    fixed, per_image = step_bytes(Wide(), CPU, "fp16")
+    assert 2e7 < per_image < 3e7 and step_bytes(Wide(), CPU, "fp32")[1] == pytest.approx(2 * per_image, rel=0.03)
+    assert [batch_that_fits(Wide(), CPU, "fp16", fixed + count * per_image) for count in (15, 17, 10_000)] == [
+        8,
+        16,
+        128,
+    ]
     flags = "--data", "generated:2", "--crops-per-epoch", 32, "--batch-size", "auto", "--out", tmp_path
     overflight("detection", "train", "--model", "yolo11n", *TINY, *flags)
     assert read_yaml(tmp_path / "config.yaml")["batch_size"] == 4
     overflight("detection", "train", "--resume", "--batch-size", "auto", "--out", tmp_path)
 
 
-def test_running_out_of_gpu_memory_names_the_setting(tmp_path):
+def test_running_out_of_memory_names_the_setting(tmp_path):
     class Greedy(Line):
         def loss(self, outputs, targets):
-            raise torch.OutOfMemoryError
+            return torch.empty(1 << 50)
 
     with pytest.raises(UserError, match="--batch-size auto"):
         train(tmp_path, Greedy)

@@ -86,6 +86,7 @@ CVAT = """<annotations><image name="photos/pâté 1.JPG" width="100" height="50"
         ("pâté 1.csv", "x1\ty1\tx2\ty2\tclass\n10.5\t20\t40\t45\tcar"),
         ("pâté 1.XML", VOC),
         ("annotations.xml", CVAT),
+        ("a.xml", CVAT.replace("polygon", 'ellipse cx="25.25" cy="32.5" rx="12.5" ry="14.75" rotation="90"')),
     ],
 )
 def test_tables_and_loose_xml_as_tools_save_them(tmp_path, name, text):
@@ -118,6 +119,15 @@ def test_yolo_from_label_studio_and_cvat_with_an_empty_file(tmp_path, names, fol
     (tmp_path / folder / "pa\u0302te\u0301 1.TXT").write_text("0 0.5 0.5 0.2 0.4")
     (tmp_path / folder / "b.txt").touch()
     assert list(contents(tmp_path, ids=False).values()) == [[], [("car", None, [40, 15, 60, 35], False)]]
+
+
+def test_yolo_in_the_current_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "classes.txt").write_text("a\nb")
+    for number in range(2):
+        save_image(tmp_path / f"{number}.jpg", noise())
+        (tmp_path / f"{number}.txt").write_text(f"{number} .5 .5 .2 .2")
+    assert [objects[0][0] for objects in contents(".").values()] == ["a", "b"]
 
 
 def test_convert_leaves_a_full_folder_alone(tmp_path, refusal):

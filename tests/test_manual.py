@@ -40,8 +40,8 @@ def test_the_notebook_makes_a_map_and_resumes(tmp_path, monkeypatch):
 
     [pip] = commands_of(install.removeprefix("%%bash"))
     assert "torch==" in Path(pip[pip.index("--constraint") + 1]).read_text()
-    lines = [line[1:] for cell in rest for line in cell.splitlines() if line.startswith("!")]
-    for line in (lines[0], *lines):  # The first twice, as after a disconnect.
+    lines = [line[1:] for cell in rest for line in cell.replace("\\\n", "").splitlines() if line.startswith("!")]
+    for line in (lines[0], *lines):  # Training twice, as after a disconnect.
         for words in commands_of(line):
             overflight(*words, *("--backend", "torch") * ("predict" in words))
     run = tmp_path / os.environ["RUN"]

@@ -18,8 +18,10 @@ from rio_cogeo import cog_validate
 from common.checkpoint import initial_network, load_checkpoint
 from common.data import decode
 from common.data.imagery import FILL
+from common.data.labels.formats import read_boxes
 from common.errors import UserError
 from common.geo import reproject
+from common.settings import LabelSettings
 from common.training.box_data import load_box_data
 from detection.config import TrainConfig as DetectionConfig
 from detection.data import BoxBatches
@@ -38,6 +40,7 @@ from tests.helpers import (
     overflight,
     read_band,
     real_data,
+    save_image,
     save_raster,
 )
 
@@ -227,7 +230,10 @@ def test_files_are_held_out_with_their_copies_whatever_the_layout(tmp_path):
     for layout in ("{}", "training/part/{}"):
         root = tmp_path / str(len(held))
         for name in (f"{stem}{ending}" for stem in "abcdefghij" for ending in ("", ".aug1", ".rf.f00")):
-            for kind, pixels in (("images", noise(8, 8)), ("masks", noise(8, 8)[..., 0] % 3)):
+            for kind, pixels in (
+                ("images", noise(8, 8, sum(name.encode()) * 999 + ord(name[0]))),
+                ("masks", noise(8, 8)[..., 0] % 3),
+            ):
                 save_raster(root / layout.format(kind) / f"{name}.png", pixels, driver="PNG", crs=None, transform=None)
         parts = cover_of(root, val_fraction=0.3).parts
         train, val = ({sample.path.name[0] for sample in side} for side in (parts.train, parts.val))
@@ -253,6 +259,7 @@ def deep_scene(folder, bands, dtype):
     values = np.random.default_rng(0).uniform(0.1, 0.2, (SIDE, SIDE, bands))
     values[..., -1] += 0.6 * (ground().max(2) > 200)
     values *= 1000 * np.arange(1, bands + 1) if dtype == "uint16" else 0.01
+    values[-60:, :, 0] *= dtype != "uint16"  # A hole in one band.
     values[:20] = 0 if dtype == "uint16" else np.nan
     save_layer(folder / "ortho.gpkg", SQUARES)
     return save_raster(folder / "ortho.tif", values.astype(dtype), nodata=0 if dtype == "uint16" else None)
@@ -277,7 +284,7 @@ def test_a_model_learns_from_any_bands_and_brings_its_stretch_along(tmp_path, re
     card = load_checkpoint(best).card
     unit = 1000 * bands if dtype == "uint16" else 0.01
     assert card.band_count == bands and card.pixel_size == pytest.approx((0.5, 0.5), abs=0.01)
-    assert card.stretch[bands - 1] == pytest.approx((0.1 * unit, 0.8 * unit), rel=0.02)
+    assert card.stretch[0][0] > 0 and card.stretch[bands - 1] == pytest.approx((0.1 * unit, 0.8 * unit), rel=0.02)
     overflight("export", "--checkpoint", best, "--format", "onnx", "--out", tmp_path / "a.onnx", "--tile-size", 512)
     overflight(
         "segmentation", "predict", "--checkpoint", tmp_path / "a.onnx", "--input", ortho, "--out", tmp_path / "out"
@@ -403,3 +410,79 @@ def test_the_three_walk_throughs(tmp_path, monkeypatch):
     coco_set(tmp_path / "roboflow")
     walk_through("A Roboflow export")
     assert (tmp_path / "mine.onnx").exists() and (tmp_path / "inspection/roboflow/report.html").exists()
+
+
+def test_a_neighbour_that_labels_only_reach_into_and_our_own_results_are_not_data(tmp_path):
+    save_raster(tmp_path / "a.tif", ground())
+    save_raster(tmp_path / "b.tif", noise(SIDE, SIDE), transform=UTM["transform"] @ Affine.translation(SIDE, 0))
+    save_raster(tmp_path / "height.tif", noise(SIDE, SIDE)[..., 0])
+    save_layer(tmp_path / "trees.gpkg", [*SQUARES, shapely.box(SIDE - 12, 0, SIDE + 5, 9)])
+    save_layer(tmp_path / "trees.shp", SQUARES)
+    save_layer(tmp_path / "found.gpkg", SQUARES[:1], class_id=[1], class_name=["guess"], score=[0.3])
+    dataset = read_boxes(tmp_path)
+    [image] = dataset.splits["train"]
+    assert (image.name, len(image.boxes), len(dataset.classes)) == ("a.tif", len(SQUARES) + 1, 1)
+    save_layer(tmp_path / "trees_test.gpkg", SQUARES[:9])
+    (tmp_path / "trees.gpkg").rename(tmp_path / "trees_train.gpkg")
+    with pytest.raises(UserError, match="test and train both lie on"):
+        read_boxes(tmp_path)
+
+
+def test_a_layer_for_each_tile_is_one_class_and_roads_take_only_roads(tmp_path):
+    for number in range(2):
+        place = UTM | {"transform": UTM["transform"] @ Affine.translation(2000 * number, 0)}
+        save_raster(tmp_path / f"RGB_Vegas_img{number}.tif", ground(), **place)
+        save_layer(
+            tmp_path / f"roofs_Vegas_img{number}.geojson", SQUARES, "EPSG:4326", place, use=["Road", "lawn"] * 72
+        )
+    assert [category.name for category in read_boxes(tmp_path).classes] == ["roofs"]
+    splits, _, _ = road_data.read_labels(tmp_path, LabelSettings(class_field="use"))
+    assert [len(sample.mask.shapes) for sample in splits["train"]] == [72, 72]
+
+
+def test_the_users_own_values_stay_and_a_collar_is_no_background(tmp_path):
+    pixels = ground()
+    pixels[:100] = 0
+    save_raster(tmp_path / "a.tif", pixels, nodata=0)
+    halves = [shapely.box(0, 100, SIDE, 300), shapely.box(0, 300, SIDE, SIDE)]
+    for name, shapes, expected in (("full", halves, []), ("part", SQUARES[50:52], [(2, "background")])):
+        data = cover_of(tmp_path / "a.tif", labels=[save_layer(tmp_path / f"{name}.gpkg", shapes, label=[0, 1])])
+        assert [(item.id, item.name) for item in data.classes] == [*expected, (0, "0"), (1, "1")]
+
+
+def test_world_files_equal_names_and_exact_copies_do_not_leak(tmp_path):
+    for number in range(6):
+        for kind, pixels in (
+            ("images", ground()[:, 64 * number :][:128, :128]),
+            ("masks", noise(128, 128)[..., 0] % 2),
+        ):
+            save_image(tmp_path / f"placed/{kind}/{number}.png", pixels)
+            for name in (f"{number}.png", f"copy of {number}.png"):
+                save_image(tmp_path / "twice" / kind / name, pixels)
+        (tmp_path / f"placed/images/{number}.pgw").write_text(f"1\n0\n0\n-1\n{1000 + 64 * number}\n5000\n")
+    parts = cover_of(tmp_path / "placed").parts
+    assert stored_ground(parts.train).distance(stored_ground(parts.val)) > 8
+    parts = cover_of(tmp_path / "twice", val_fraction=0.4).parts
+    assert not {item.name[-5] for item in parts.train} & {item.name[-5] for item in parts.val}
+
+    for number, site in enumerate("ab"):
+        save_raster(
+            tmp_path / f"sites/{site}/images/ortho.tif",
+            ground() + number,
+            transform=UTM["transform"] @ Affine.translation(9000 * number, 0),
+        )
+        (tmp_path / f"sites/{site}/images/ortho.txt").write_text(
+            "".join(f"0 {x / SIDE} {y / SIDE} .02 .02\n" for x, y in CORNERS)
+        )
+    (tmp_path / "sites/data.yaml").write_text("train: [a/images, b/images]\nnames: [thing]")
+    data = boxes_of(tmp_path / "sites")
+    assert stored_ground(data.train).distance(stored_ground(data.val)) > 4
+
+
+def test_fine_tuning_keeps_the_split_that_the_model_was_scored_on(tmp_path):
+    save_raster(tmp_path / "data/a.tif", ground())
+    save_layer(tmp_path / "data/a.gpkg", SQUARES)
+    first = boxes_of(tmp_path / "data", labelled_area=save_layer(tmp_path / "part.gpkg", [shapely.box(0, 0, 400, 300)]))
+    (tmp_path / "split.json").write_text(first.held_out.model_dump_json())
+    assert boxes_of(tmp_path / "data").held_out != first.held_out
+    assert boxes_of(tmp_path / "data", weights=str(tmp_path / "best.pt")).held_out == first.held_out

@@ -8,15 +8,10 @@ import numpy as np
 import shapely
 
 from common.data.copies import is_unplaced
-from common.data.imagery import open_raster, side_cars
+from common.data.imagery import side_cars
 from common.geo import Grid, reproject
 
-_LONGITUDE_LATITUDE = "OGC:CRS84"
-
-
-def grid_of(path: Path) -> Grid:
-    with open_raster(path) as dataset:
-        return Grid(dataset.width, dataset.height, dataset.crs, dataset.transform)
+_LONGITUDE_LATITUDE, _UNNAMED = "OGC:CRS84", "unnamed"
 
 
 def may_be_placed(path: Path) -> bool:
@@ -34,13 +29,13 @@ class Placement:
 
     def to_plane(self, shapes: np.ndarray) -> np.ndarray:
         if self.plane is None or self.grid.crs is None:
-            return shapes
+            return shapely.transform(shapes, self.grid.to_map)
         curved = shapely.segmentize(shapes, max(self.grid.width, self.grid.height) / 8)
         return reproject(shapely.transform(curved, self.grid.to_map), self.grid.crs.to_wkt(), self.plane)
 
     def to_pixels(self, shapes: np.ndarray) -> np.ndarray:
         if self.plane is None or self.grid.crs is None:
-            return shapes
+            return shapely.transform(shapes, self.grid.to_pixels)
         return shapely.transform(reproject(shapes, self.plane, self.grid.crs.to_wkt()), self.grid.to_pixels)
 
 
@@ -51,9 +46,15 @@ def place(grids: Sequence[Grid]) -> list[Placement]:
     on_earth = {system for system, grid in dict(zip(systems, grids, strict=True)).items() if system and grid.on_earth}
     shared = on_earth if len(on_earth) > 1 else set()
     return [
-        Placement(grid, _LONGITUDE_LATITUDE if system in shared else system)
+        Placement(
+            grid, _LONGITUDE_LATITUDE if system in shared else system or _UNNAMED * _has_only_a_world_file(grid) or None
+        )
         for grid, system in zip(grids, systems, strict=True)
     ]
+
+
+def _has_only_a_world_file(grid: Grid) -> bool:
+    return grid.crs is None and not grid.transform.is_identity
 
 
 def covered_parts(

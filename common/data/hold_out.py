@@ -13,8 +13,10 @@ import numpy as np
 import shapely
 from pydantic import BaseModel
 
+from common.cache import first_copies
 from common.data.decode import Area, frame_of
-from common.data.ground import Placement, covered_parts, grid_of, place
+from common.data.ground import Placement, covered_parts, place
+from common.data.headers import read_grid
 from common.data.splits import Labelled, origin_of
 from common.errors import UserError
 from common.geo import Grid
@@ -30,7 +32,10 @@ _BUFFER_SHARE, _MOST_BUFFER = 1 / 8, 128
 
 T = TypeVar("T", bound=Labelled)
 Census = Callable[[T, list[Rect]], tuple[np.ndarray, np.ndarray]]
-"""For parts of an image: how many pixels of each are labelled, and `[parts, classes]` how much it has of each class."""
+"""For parts of an image: how many pixels of each are labelled, and `[parts, classes]` how much it has of each class.
+
+A `partial`'s arguments are part of the key under which the split is remembered.
+"""
 
 
 class HeldOut(BaseModel):
@@ -61,7 +66,7 @@ class HeldOut(BaseModel):
 def area_of(item: Labelled) -> shapely.Geometry:
     if item.area is not None:
         return item.area
-    grid = grid_of(item.path)
+    grid = read_grid(item.path)
     return shapely.box(0, 0, grid.width, grid.height)
 
 
@@ -80,7 +85,8 @@ class _Unit(NamedTuple):
 
 
 def hold_out(items: Sequence[T], census: Census[T], root: Path, fraction: float) -> HeldOut:
-    placements = place(list(ordered_map(grid_of, (item.path for item in items), cpu_cores())))
+    placed = place(list(ordered_map(read_grid, (item.path for item in items), cpu_cores())))
+    placements = [at if item.divisible else Placement(at.grid, None) for item, at in zip(items, placed, strict=True)]
     origins = _origins(items)
     frames = [frame_of(item.area, (at.grid.width, at.grid.height)) for item, at in zip(items, placements, strict=True)]
     side = _block_side(items, frames, len(set(origins)))
@@ -105,7 +111,7 @@ def hold_out(items: Sequence[T], census: Census[T], root: Path, fraction: float)
     for unit in (unit for unit in val if not unit.whole):
         split.blocks.setdefault(items[unit.item].name, []).append(unit.rect)
     if len(items) == 1:  # Its pixels are a plane of their own.
-        placements = [Placement(replace(placements[0].grid, crs=None), "pixels")]
+        placements = [Placement(replace(placements[0].grid, crs=None), "its own")]
     covered = covered_parts(placements, [(placements[unit.item], shapely.box(*unit.rect)) for unit in val], margin)
     whole = set(split.images)
     split.withheld = {
@@ -117,7 +123,13 @@ def hold_out(items: Sequence[T], census: Census[T], root: Path, fraction: float)
 def _origins(items: Sequence[Labelled]) -> list[str]:
     # File names alone where they tell the images apart, so that the split survives another layout or format.
     bare, full = ([origin_of(cut(item.name)) for item in items] for cut in (lambda name: name.rpartition("/")[2], str))
-    return bare if len(set(bare)) == len(set(full)) else full
+    origins = bare if len(set(bare)) == len(set(full)) else full
+    twins = {
+        origins[index]: origins[first]
+        for index, first in enumerate(first_copies([item.path for item in items]))
+        if first != index
+    }
+    return [twins.get(origin, origin) for origin in origins]
 
 
 def _block_side(items: Sequence[Labelled], frames: Sequence[Rect], file_count: int) -> float:

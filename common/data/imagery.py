@@ -5,7 +5,7 @@ import tempfile
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,14 +14,16 @@ from typing import Self
 import numpy as np
 import rasterio
 import rasterio.shutil
+from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, MaskFlags, Resampling
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from common.data.bands import RGB, choose_bands, find_alpha
 from common.data.local import open_local
 from common.errors import UserError, first_line
+from common.files import read_text
 from common.geo import Grid
 
 # The grey that stands for "nothing here" in training and prediction alike.
@@ -81,6 +83,15 @@ def open_raster(path: Path) -> DatasetReader:
             return _in_memory(np.rot90(bands[..., ::-1] if mirror else bands, turns, (1, 2)))
 
 
+def grid_of(dataset: DatasetReader) -> Grid:
+    crs = dataset.crs
+    # GDAL reads the world file of a JPEG or PNG, but not the .prj that ArcGIS puts beside it.
+    if not crs and not dataset.transform.is_identity and (beside := Path(dataset.name).with_suffix(".prj")).is_file():
+        with suppress(CRSError):
+            crs = CRS.from_wkt(read_text(beside))
+    return Grid(dataset.width, dataset.height, crs, dataset.transform)
+
+
 def read_whole(dataset: DatasetReader) -> np.ndarray:
     if dataset.width * dataset.height * dataset.count > _MOST_WHOLE_VALUES:
         raise UserError(
@@ -130,7 +141,7 @@ class Scene:
             # A dataset's own context manager must end on the thread that it began on, and a scene's need not.
             dataset = open_raster(source) if isinstance(source, Path) else _wrap(source, reading, nodata)
             self._dataset = stack.enter_context(closing(dataset))
-            self.grid = Grid(dataset.width, dataset.height, dataset.crs, dataset.transform)
+            self.grid = grid_of(dataset)
             self._given_pixel_size = reading.pixel_size
             self._alpha = find_alpha(dataset, reading.bands)
             self._bands = choose_bands(dataset, self.name, reading.bands, reading.band_count, self._alpha)
@@ -141,7 +152,7 @@ class Scene:
             self._stretch = self._choose_stretch(reading)
             flags = dataset.mask_flag_enums[first - 1]
             self._has_mask = MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags
-            self._nodata = dataset.nodatavals[first - 1]
+            self.nodata = dataset.nodatavals[first - 1]
             self._resources = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -164,7 +175,7 @@ class Scene:
 
     @property
     def may_have_gaps(self) -> bool:
-        return self.dtype.startswith("float") or self._has_mask or self._alpha is not None or self._nodata is not None
+        return self.dtype.startswith("float") or self._has_mask or self._alpha is not None or self.nodata is not None
 
     @property
     def pixel_size(self) -> float | None:
@@ -197,9 +208,9 @@ class Scene:
             if self._alpha:
                 masks.append(dataset.read(self._alpha, window=window, out_shape=shape) > 0)
         planes = values.transpose(2, 0, 1)
-        if self._nodata is not None:
+        if self.nodata is not None:
             # One band at the nodata value is just a dark or bright pixel.
-            masks.append(np.logical_or.reduce([plane != self._nodata for plane in planes]))
+            masks.append(np.logical_or.reduce([plane != self.nodata for plane in planes]))
         if values.dtype.kind == "f":
             masks += [np.isfinite(plane) for plane in planes]
         valid = np.logical_and.reduce(masks) if masks else None

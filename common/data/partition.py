@@ -1,8 +1,9 @@
 """What is trained on and what is scored, with nothing in both."""
 
-from collections import defaultdict
+import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Generic
 
@@ -10,8 +11,9 @@ import numpy as np
 import shapely
 from pydantic import ValidationError
 
-from common.cache import content_key, file_digest, remembered
-from common.data.ground import covered_parts, grid_of, may_be_placed, place
+from common.cache import content_key, first_copies, remembered
+from common.data.ground import covered_parts, may_be_placed, place
+from common.data.headers import read_grid
 from common.data.hold_out import SPLIT_FILE, Census, HeldOut, T, area_of, hold_out
 from common.data.imagery import with_companions
 from common.data.splits import Labelled, pick_split, split_named
@@ -27,14 +29,20 @@ class Partition(Generic[T]):
     """Unless the data has a validation split of its own."""
 
 
-def partition(splits: Mapping[str, list[T]], census: Census[T], root: Path, fraction: float) -> Partition[T]:
+def partition(
+    splits: Mapping[str, list[T]], census: Census[T], root: Path, fraction: float, model: str | Path | None = None
+) -> Partition[T]:
+    """A split that is saved beside `model` is kept if the data has its images, since the model has seen the others."""
     train = _apart(pick_split(splits, "train", root), [*splits.get("val", []), *splits.get("test", [])], root)
     if splits.get("val"):
         return Partition(train, splits["val"], None)
-    key = _key(train, ("split", fraction, [item.name for item in train]))
-    held = HeldOut.model_validate(
-        remembered("splits", key, lambda: hold_out(train, census, root, fraction).model_dump(mode="json"))
-    )
+    train = _named_apart(train)
+    held = _saved_split(Path(model).expanduser().parent / SPLIT_FILE) if model and Path(model).suffix else HeldOut()
+    names = {*held.images, *held.blocks}
+    if not names or not names <= {item.name for item in train} or not held.apply(train)[1]:
+        key = _key(train, ("split", fraction, [item.name for item in train], getattr(census, "args", None)))
+        fresh = remembered("splits", key, lambda: hold_out(train, census, root, fraction).model_dump(mode="json"))
+        held = HeldOut.model_validate(fresh)
     own, val = held.apply(train)
     if not own:
         raise UserError(f"The images of {root} all show the same ground, so none can be held out. Add a val folder.")
@@ -55,11 +63,20 @@ def scored_split(
         return pick_split(splits, name, root)
     if not splits.get("val"):
         print("This is the split that training makes of such data; --split all scores every image.")
-        saved = _saved_split(model.parent / SPLIT_FILE).apply(splits["train"])
-        if saved[1]:
-            return saved[split == "val"]
-    parts = partition(splits, census, root, fraction)
+    parts = partition(splits, census, root, fraction, model)
     return parts.val if split == "val" else parts.train
+
+
+def _named_apart(items: list[T]) -> list[T]:
+    """A split goes by name, and two folders may each have an ortho.tif."""
+    counts = Counter(item.name for item in items)
+    if len(counts) == len(items):
+        return items
+    top = os.path.commonpath([item.path.absolute().parent for item in items])
+    return [
+        replace(item, name=item.path.absolute().relative_to(top).as_posix()) if counts[item.name] > 1 else item  # type: ignore[type-var]
+        for item in items
+    ]
 
 
 def _saved_split(path: Path) -> HeldOut:
@@ -71,14 +88,10 @@ def _saved_split(path: Path) -> HeldOut:
 
 def leaks(train: Sequence[Labelled], scored: Sequence[Labelled]) -> tuple[dict[int, int], dict[int, shapely.Geometry]]:
     """By position: the scored image that a training image is a copy of, and the ground that it shares with any."""
-    by_size = defaultdict(list)
-    for index, item in enumerate(scored):
-        by_size[item.path.stat().st_size].append(index)
-    suspects = {index: item for index, item in enumerate(train) if item.path.stat().st_size in by_size}
-    sizes = {item.path.stat().st_size for item in suspects.values()}
-    known = {(file_digest(scored[at].path), scored[at].part): at for size in sizes for at in by_size[size]}
-    found = {index: known.get((file_digest(item.path), item.part)) for index, item in suspects.items()}
-    copies = {index: at for index, at in found.items() if at is not None}
+    firsts = first_copies([item.path for item in (*scored, *train)])
+    known = {(first, item.part): at for at, (first, item) in enumerate(zip(firsts, scored, strict=False))}
+    keys = enumerate(zip(firsts[len(scored) :], (item.part for item in train), strict=True))
+    copies = {index: known[key] for index, key in keys if key in known}
 
     others = [item for item in scored if item.divisible and may_be_placed(item.path)]
     own = [
@@ -86,7 +99,7 @@ def leaks(train: Sequence[Labelled], scored: Sequence[Labelled]) -> tuple[dict[i
         for at, item in enumerate(train)
         if others and at not in copies and item.divisible and may_be_placed(item.path)
     ]
-    placements = place([grid_of(item.path) for item in (*(train[at] for at in own), *others)] if own else [])
+    placements = place([read_grid(item.path) for item in (*(train[at] for at in own), *others)] if own else [])
     shapes = [(at, area_of(item)) for at, item in zip(placements[len(own) :], others, strict=False)]
     covered = {own[index]: part for index, part in covered_parts(placements[: len(own)], shapes, 0).items()}
     return copies, {at: part for at, part in covered.items() if not (part & area_of(train[at])).buffer(-0.5).is_empty}
@@ -124,6 +137,6 @@ def _apart(train: list[T], scored: list[T], root: Path) -> list[T]:
 
 
 def _key(items: Sequence[Labelled], recipe: object, labels: bool = True) -> str:
-    facts = [(item.part, item.label_digest() if labels else None) for item in items]
+    facts = [(item.part, item.divisible, item.label_digest() if labels else None) for item in items]
     files = [path for item in items for path in (item.path, *(item.label_files if labels else ()))]
     return content_key(with_companions(files), (recipe, facts))

@@ -68,15 +68,16 @@ def _fit_stretch(images: Sequence[Labelled], reading: Reading) -> list[tuple[flo
             for left, top in corners[: 10 * wanted].tolist():
                 values, valid = scene.read_values(Window(left, top, *size))
                 valid = all_of(valid, inside(image.area, Rect(left, top, *np.add(size, (left, top)).tolist())))
+                values = np.where(values == scene.nodata, np.nan, values)  # One band may have holes of its own.
                 parts.append(values.reshape(-1, values.shape[2]) if valid is None else values[valid])
                 if len(parts[-1]) and not (wanted := wanted - 1):
                     break
     if not sum(map(len, parts)):
         raise UserError(f"{images[0].path} and the other training images hold nearly no data. Give --stretch LOW HIGH.")
     pixels = np.concatenate(parts).astype(np.float64)
-    low, high = np.percentile(pixels, _PERCENTILES, 0)
+    low, high = np.nanpercentile(pixels, _PERCENTILES, 0)
     # A band that is nearly all one value keeps its few others.
-    low, high = np.where(high > low, (low, high), (pixels.min(0), pixels.max(0)))
+    low, high = np.where(high > low, (low, high), np.nan_to_num([np.nanmin(pixels, 0), np.nanmax(pixels, 0)]))
     return list(zip(low.tolist(), np.where(high > low, high, low + 1).tolist(), strict=True))
 
 

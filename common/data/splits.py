@@ -18,6 +18,7 @@ _SPLITS = {
     "test": "test",
     "testing": "test",
 }
+_PLAIN = {*_SPLITS, "image", "images", "img", "imgs", "set", "data", "split", "tiles", "rasters"}
 
 
 class Labelled(Protocol):
@@ -56,9 +57,12 @@ def split_named(name: str) -> str | None:
     return next((_SPLITS[word] for word in re.findall("[a-z]+", name.lower()) if word in _SPLITS), None)
 
 
-def split_of(name: str) -> str:
-    """The split that a file's folders put it in."""
-    return next(filter(None, map(split_named, name.split("/")[:-1])), "train")
+def split_of(name: str, otherwise: str = "train") -> str:
+    """The split that a file's folders put it in. `val2017` and `val_images` name one, and `Val Gardena` does not."""
+    folders = (re.findall("[a-z]+", folder) for folder in name.lower().split("/")[:-1])
+    return next(
+        (_SPLITS[word] for words in folders for word in words if word in _SPLITS and {*words} <= _PLAIN), otherwise
+    )
 
 
 def find_data(data: str, task: str) -> Path:

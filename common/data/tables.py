@@ -21,14 +21,21 @@ def read_cells(path: Path) -> list[tuple[int, list[str]]]:
     return [(number, row) for number, row in enumerate(rows, 1) if any(row)]
 
 
+def _plain(name: str) -> str:
+    return name.lower().replace(" ", "_").replace("-", "_")
+
+
 def read_rows(
     path: Path, meanings: Mapping[str, Sequence[str]], is_header: Callable[[set[str]], bool]
 ) -> list[Row] | None:
     """The rows below the first whose columns' meanings make a header; titles may stand above it. None without one."""
     cells = read_cells(path)
     for start, (_, row) in enumerate(cells[:20]):
-        header = [cell.lower().replace(" ", "_").replace("-", "_") for cell in row]
-        found = {meaning: next((name for name in names if name in header), None) for meaning, names in meanings.items()}
+        header = list(map(_plain, row))
+        found = {
+            meaning: next((name for name in map(_plain, names) if name in header), None)
+            for meaning, names in meanings.items()
+        }
         columns = {meaning: header.index(name) for meaning, name in found.items() if name}
         if is_header(set(columns)):
             for number, own in cells[start + 1 :]:

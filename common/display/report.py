@@ -3,7 +3,6 @@
 import base64
 import csv
 import json
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +15,7 @@ from common.card import GENERATED_NOTE, ModelCard
 from common.files import read_text, write_text
 from common.scoring.evidence import EVIDENCE_FILE, Part, save_evidence
 from common.settings import EvaluateSettings
+from common.threads import is_first_process
 
 Table = dict[str, dict[str, Any]]
 
@@ -75,7 +75,7 @@ def publish(evaluation: Evaluation, card: ModelCard, folder: Path, history: Path
 
 def publish_evaluation(evaluation: Evaluation, card: ModelCard, settings: EvaluateSettings) -> None:
     evaluation.details["evaluation"] = settings.model_dump(mode="json", include={"checkpoint", "split", "tta"})
-    if os.environ.get("RANK", "0") == "0":
+    if is_first_process():
         publish(evaluation, card, settings.out, settings.checkpoint[0].parent / "results.csv")
 
 

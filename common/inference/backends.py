@@ -1,7 +1,6 @@
 """What runs a network. Each back end takes uint8 `[N, H, W, C]` tiles and returns the network's fp32 output."""
 
 import threading
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from common.device import autocast, to_unit_range
+from common.device import autocast, is_out_of_memory, to_unit_range
 from common.errors import UserError, require
 from common.settings import Precision
 from common.threads import cpu_cores
@@ -39,11 +38,15 @@ class TorchBackend(Backend):
         self.workers = 2 if device.type == "cuda" else 1
 
     def __call__(self, tiles: np.ndarray) -> Tensor:
-        with suppress(torch.OutOfMemoryError), torch.no_grad(), autocast(self._device, self._precision):
-            output: Tensor = self._network(to_unit_range(torch.from_numpy(tiles).to(self._device)))
-            return output.float()
+        try:
+            with torch.no_grad(), autocast(self._device, self._precision):
+                output: Tensor = self._network(to_unit_range(torch.from_numpy(tiles).to(self._device)))
+                return output.float()
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
         if len(tiles) == 1:
-            raise UserError("The GPU ran out of memory on one tile. Lower --tile-size.")
+            raise UserError(f"The {self._device.type} device ran out of memory on one tile. Lower --tile-size.")
         return torch.cat([self(half) for half in np.array_split(tiles, 2)])
 
 

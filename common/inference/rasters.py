@@ -8,7 +8,7 @@ import rasterio
 import rasterio.shutil
 from rasterio.io import DatasetWriter
 
-from common.card import NO_CLASS, Category
+from common.card import NO_CLASS, RESULT_BANDS, Category
 from common.files import atomic, written_by_gdal
 from common.geo import Grid
 
@@ -32,7 +32,7 @@ def create_draft(path: Path, grid: Grid, classes: Sequence[Category] | None = No
         by_value = dict(zip(raster_values(classes).tolist(), classes, strict=False))
         draft.write_colormap(1, {value: (*category.rgb, 255) for value, category in by_value.items()})
         draft.update_tags(**{f"class_{value}": category.name for value, category in by_value.items()})
-    draft.set_band_description(1, "class" if classes else "confidence (%)")
+    draft.set_band_description(1, RESULT_BANDS[not classes])
     return draft
 
 

@@ -15,7 +15,7 @@ from common.display.report import Picture, Section, Table
 from common.inspection.findings import Findings, check_leaks, look_at_each, samples, spread
 from common.inspection.imagery import around, read_through, reading_for
 from common.masks.coding import Coding
-from common.masks.data import census_of, open_labels
+from common.masks.data import mask_census, open_labels
 from common.masks.samples import Sample
 from common.settings import InspectSettings
 
@@ -30,7 +30,7 @@ def examine_masks(
             small, size = read_through(scene), (scene.grid.width, scene.grid.height)
         with checking(sample.label_files[0] if sample.label_files else sample.path, "bad mask"):
             rects = [rect for _, rect in sample.windows] or [frame_of(sample.area, size)]
-            return small, census_of(coding)(sample, rects)[1].sum(0)[: len(classes)]
+            return small, mask_census(coding, sample, rects)[1].sum(0)[: len(classes)]
         return small, None
 
     seen = look_at_each(splits, lambda sample: sample.path, look)

@@ -16,7 +16,6 @@ from common import team
 from common.cache import content_key
 from common.card import NO_CLASS, Category
 from common.data.decode import Decoded, all_of, decode_frame, frame_of, inside, strips, window_of
-from common.data.hold_out import Census
 from common.data.imagery import ANY_VALUES, FILL, Reading, Scene, open_raster, with_companions
 from common.data.partition import Partition, partition
 from common.data.provenance import fit_reading
@@ -52,7 +51,7 @@ class MaskData:
         coding: Coding,
         settings: MaskTrainSettings,
     ) -> Self:
-        parts = partition(splits, census_of(coding), root, settings.val_fraction)
+        parts = partition(splits, partial(mask_census, coding), root, settings.val_fraction, settings.weights)
         return cls(root, classes, coding, fit_reading(parts.train, settings, root), parts)
 
     def decode_train(self) -> Store:
@@ -101,19 +100,16 @@ def _scaled(part: Decoded, scale: float) -> Decoded:
     return part._replace(pixels=np.dstack(resized), pixel_size=part.pixel_size and part.pixel_size / scale)
 
 
-def census_of(coding: Coding) -> Census[Sample]:
-    def census(sample: Sample, rects: list[Rect]) -> tuple[np.ndarray, np.ndarray]:
-        counts = np.zeros((len(rects), 256))
-        with Scene(sample.path, ANY_VALUES) as scene, open_labels(sample, coding, scene.grid) as labels:
-            for row, rect in zip(counts, rects, strict=True):
-                for strip in strips(rect):
-                    valid = scene.read_values(window_of(strip))[1] if scene.may_have_gaps else None
-                    counted = all_of(valid, inside(sample.area, strip))
-                    mask = None if counted is None else counted.view(np.uint8)
-                    row += cv2.calcHist([labels(strip)], [0], mask, [256], [0, 256]).ravel()
-        return counts[:, :NO_CLASS].sum(1), counts[:, :NO_CLASS]
-
-    return census
+def mask_census(coding: Coding, sample: Sample, rects: list[Rect]) -> tuple[np.ndarray, np.ndarray]:
+    counts = np.zeros((len(rects), 256))
+    with Scene(sample.path, ANY_VALUES) as scene, open_labels(sample, coding, scene.grid) as labels:
+        for row, rect in zip(counts, rects, strict=True):
+            for strip in strips(rect):
+                valid = scene.read_values(window_of(strip))[1] if scene.may_have_gaps else None
+                counted = all_of(valid, inside(sample.area, strip))
+                mask = None if counted is None else counted.view(np.uint8)
+                row += cv2.calcHist([labels(strip)], [0], mask, [256], [0, 256]).ravel()
+    return counts[:, :NO_CLASS].sum(1), counts[:, :NO_CLASS]
 
 
 class CropBatches:

@@ -2,15 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 import shapely
 
 from common.card import NO_CLASS, Category
-from common.data.decode import burn
-from common.data.hold_out import area_of
-from common.data.layers import find_layers, label_rasters, labelled_areas
+from common.data.decode import burn, frame_of, window_of
+from common.data.imagery import ANY_VALUES, Scene
+from common.data.layers import find_layers
+from common.data.overlay import label_rasters, labelled_areas
+from common.data.splits import split_of
 from common.errors import UserError, some
 from common.masks.coding import Coding
 from common.masks.samples import Drawing, NoMasks, Sample, find_samples, pair_folders
@@ -19,6 +23,7 @@ from common.tiling import Rect
 
 # Less bare ground than this is the slivers between polygons that were meant to touch.
 _LEAST_BACKGROUND = 0.01
+_SAMPLED_IMAGES, _SAMPLED_SIDE = 64, 256
 
 
 def find_labelled(root: Path, settings: LabelSettings, one_class: str | None = None) -> dict[str, list[Sample]]:
@@ -27,7 +32,8 @@ def find_labelled(root: Path, settings: LabelSettings, one_class: str | None = N
     if settings.labels and not files:
         if not root.is_dir() and settings.labels[0].is_file():
             return _within({"train": [Sample(root, settings.labels[0], root.name)]}, settings)
-        return _within({"train": pair_folders(root, settings.labels[0])}, settings)
+        paired = sorted(pair_folders(root, settings.labels[0]), key=_split)
+        return _within({split: list(own) for split, own in groupby(paired, _split)}, settings)
     try:
         if not settings.labels:
             return _within(find_samples(root), settings)
@@ -38,6 +44,10 @@ def find_labelled(root: Path, settings: LabelSettings, one_class: str | None = N
         split: [Sample(item.path, Drawing(item.shapes, item.classes), item.name, area=item.area) for item in rasters]
         for split, rasters in label_rasters(root, files, settings, one_class).items()
     }
+
+
+def _split(sample: Sample) -> str:
+    return split_of(sample.name)
 
 
 def _within(splits: dict[str, list[Sample]], settings: LabelSettings) -> dict[str, list[Sample]]:
@@ -69,13 +79,24 @@ def drawn_coding(
 def has_bare_ground(samples: Sequence[Sample]) -> bool:
     """Whether the shapes leave a part of the labelled ground uncovered."""
     bare = total = 0.0
-    for sample in samples:
+    for sample in samples[:: len(samples) // _SAMPLED_IMAGES + 1]:
         assert isinstance(sample.mask, Drawing)
-        area = area_of(sample)
-        scale = min(1.0, 1024 / max(area.bounds))
-        shapes = shapely.transform(np.append(area, sample.mask.shapes), lambda points, scale=scale: points * scale)
-        frame = Rect(0, 0, *(np.ceil(shapely.bounds(shapes[0])[2:]).astype(int).tolist()))
-        counted = burn(shapes[:1], np.ones(1, int), frame, 0).view(bool)
-        covered = burn(shapes[1:], np.ones(len(shapes) - 1, int), frame, 0).view(bool)
-        bare, total = bare + (counted & ~covered).sum() / scale**2, total + counted.sum() / scale**2
+        with Scene(sample.path, ANY_VALUES) as scene:
+            frame = frame_of(sample.area, (scene.grid.width, scene.grid.height))
+            scale = min(1.0, _SAMPLED_SIDE / max(frame.width, frame.height))
+            small = Rect(0, 0, max(round(frame.width * scale), 1), max(round(frame.height * scale), 1))
+            counted = (
+                scene.read_values(window_of(frame), (small.height, small.width), True)[1]
+                if scene.may_have_gaps
+                else None
+            )
+        shapes = np.append(sample.area or shapely.box(*frame), sample.mask.shapes)
+        shapes = shapely.transform(shapes, partial(_to_small, frame=frame, small=small))
+        inside, covered = (burn(own, np.ones(len(own), int), small, 0).view(bool) for own in (shapes[:1], shapes[1:]))
+        inside &= True if counted is None else counted
+        bare, total = bare + (inside & ~covered).sum() / scale**2, total + inside.sum() / scale**2
     return bare > _LEAST_BACKGROUND * total
+
+
+def _to_small(points: np.ndarray, frame: Rect, small: Rect) -> np.ndarray:
+    return (points - frame[:2]) * (small.width / frame.width, small.height / frame.height)

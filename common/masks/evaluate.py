@@ -22,7 +22,7 @@ from common.errors import UserError
 from common.inference.loading import StoredModel
 from common.inference.masks import MaskPredictor
 from common.masks.coding import Coding
-from common.masks.data import census_of, decode_samples
+from common.masks.data import decode_samples, mask_census
 from common.masks.samples import Sample
 from common.masks.scoring import ExtraScore, score_masks
 from common.masks.settings import EvaluateMasksSettings
@@ -45,7 +45,9 @@ def evaluate_masks(
     card = models[0].card.model_copy(update={"generated_data": is_generated(root)})
     if settings.fit_thresholds and split_named(settings.split) != "val":
         raise UserError("Thresholds are fitted on the validation split only. Drop --split, or --fit-thresholds.")
-    samples = scored_split(splits, settings.split, census_of(coding), root, card.val_fraction, models[0].path)
+    samples = scored_split(
+        splits, settings.split, partial(mask_census, coding), root, card.val_fraction, models[0].path
+    )
     extra = make_extra(samples, coding) if make_extra else None
     tuned = {model.path: load_checkpoint(model.path) for model in models} if settings.fit_thresholds else {}
     store = decode_samples([(sample, coding) for sample in samples], prediction_reading(card, settings))

@@ -3,7 +3,7 @@
 from tqdm import tqdm
 
 from common import team
-from common.data.labels.decode import as_stored, box_census, check_boxes, decode_images, relabel
+from common.data.labels.decode import as_stored, box_census, check_boxes, decode_images, relabel, whole_images
 from common.data.labels.formats import read_boxes
 from common.data.partition import scored_split
 from common.data.provenance import prediction_reading
@@ -23,6 +23,7 @@ def evaluate_box_files(settings: EvaluateLabelsSettings, task: str) -> None:
     root = find_data(settings.data, task)
     dataset = read_boxes(root, settings := settings.as_in_training(card.labelling))
     splits = merge_val(dataset.splits) if card.merged_val else dataset.splits
+    splits = whole_images(splits) if card.input_size else splits
     images = scored_split(splits, settings.split, box_census, root, card.val_fraction, models[0].path)
     check_boxes(images, settings.clip_boxes)
     images, classes = relabel(dataset, images, card.classes)

@@ -16,7 +16,7 @@ from common.data.copies import save_copy
 from common.data.hold_out import HeldOut
 from common.data.imagery import Reading
 from common.data.labels.dataset import BoxDataset, LabelledImage
-from common.data.labels.decode import as_stored, box_census, check_boxes, decode_images, learnable
+from common.data.labels.decode import as_stored, box_census, check_boxes, decode_images, learnable, whole_images
 from common.data.labels.formats import read_boxes
 from common.data.partition import partition
 from common.data.provenance import fit_reading, keep_stretch
@@ -83,8 +83,9 @@ def load_box_data(
     root = find_data(settings.data, task)
     dataset = read_boxes(root, settings)
     splits = merge_val(dataset.splits) if merged_val else dataset.splits
+    splits = whole_images(splits) if size else splits
     repairs = check_boxes([*pick_split(splits, "train", root), *splits.get("val", [])], settings.clip_boxes)
-    parts = partition(splits, box_census, root, settings.val_fraction)
+    parts = partition(splits, box_census, root, settings.val_fraction, settings.weights)
     reading = fit_reading(parts.train, settings, root, most_bands=3 if size else 255)
     store, val_store = decode_images(parts.train, reading, size), decode_images(parts.val, reading)
     train, val = learnable(as_stored(parts.train, store)), as_stored(parts.val, val_store)

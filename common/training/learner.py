@@ -24,6 +24,10 @@ class Learner:
     def __init__(self, task: Task, settings: TrainSettings, device: torch.device) -> None:
         self._task, self._settings, self._device = task, settings, device
         self.precision = training_precision(device, settings.precision)
+        if team.size() > 1:  # Machines may hold different files of starting weights.
+            task.network.load_state_dict(
+                team.from_leader(lambda: tree_map_only(Tensor, Tensor.cpu, task.network.state_dict()))
+            )
         self.network = task.network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.averaged: nn.Module = copy.deepcopy(self.network).eval().requires_grad_(False)
         for parameter in task.frozen if settings.weights else []:

@@ -15,15 +15,15 @@ from common import team
 from common.card import GENERATED_NOTE
 from common.checkpoint import Checkpoint, load_checkpoint
 from common.config import merge, resolve
-from common.device import choose_device, training_precision, tune_for_training, without_autotuning
+from common.device import choose_device, is_out_of_memory, training_precision, tune_for_training, without_autotuning
 from common.display.report import Evaluation, publish
 from common.errors import UserError
 from common.settings import AUTO, TrainSettings
 from common.threads import prefetch
 from common.training.clock import Clock
 from common.training.learner import Learner
-from common.training.memory import PROBE_BATCH, batch_that_fits, free_memory
-from common.training.run import checkpoint_to_resume, claim, starting_weights, write_history
+from common.training.memory import PROBE_BATCH, batch_that_fits, free_memory, release_memory
+from common.training.run import checkpoint_to_resume, claim, is_finished, starting_weights, write_history
 from common.training.schedule import count_plateaus, rate_factor
 from common.training.sweep import sweep_runs
 from common.training.task import Task
@@ -34,32 +34,39 @@ S = TypeVar("S", bound=TrainSettings)
 def fit(make_task: Callable[[S, torch.device], Task], settings: S, started: float) -> None:
     """Train into `settings.out`, and report on the best epoch. A time limit counts from `started` (monotonic)."""
     team.join()
-    # Each process has picked a free folder for itself.
-    folder = settings.out = team.from_leader(lambda: settings.out)
+    settings = team.from_leader(lambda: settings)  # Each process has picked a free folder for itself.
+    folder = settings.out
     assert folder is not None
     if not (settings.sweep or settings.variants):
         return _fit_one(make_task, settings, folder, started)
     from common.scoring.compare import compare
 
     runs = {run.out: run for run in team.from_leader(lambda: sweep_runs(settings)) if run.out}
+    finished = team.from_leader(lambda: {out for out, run in runs.items() if is_finished(out, _for_device(run)[0])})
     with claim(folder, settings):
         for number, (out, run) in enumerate(runs.items(), 1):
             print(f"\nRun {number} of {len(runs)}: {out.name}")
-            if not (run.resume and team.from_leader((out / "metrics.json").exists)):
+            if out not in finished:
                 _fit_one(make_task, run, out, time.monotonic())
         team.from_leader(lambda: compare(list(runs), folder / "compare.html"))
 
 
-def _fit_one(make_task: Callable[[S, torch.device], Task], settings: S, folder: Path, started: float) -> None:
+def _for_device(settings: S) -> tuple[S, torch.device]:
     device = choose_device(settings.device)
-    for_device = settings.on_cpu if device.type == "cpu" else {}
-    settings = resolve(type(settings), None, merge(settings.model_dump(), for_device) | {"on_cpu": {}})
+    own = settings.on_cpu if device.type == "cpu" else {}
+    return resolve(type(settings), None, merge(settings.model_dump(), own) | {"on_cpu": {}}), device
+
+
+def _fit_one(make_task: Callable[[S, torch.device], Task], settings: S, folder: Path, started: float) -> None:
+    settings, device = _for_device(settings)
+    release_memory()
     resumed = team.from_leader(lambda: checkpoint_to_resume(folder, settings))
     tune_for_training(device)
     if settings.batch_size == AUTO and resumed and resumed.training:
         settings.batch_size = resumed.training["settings"]["batch_size"]
     elif settings.batch_size == AUTO:
         settings.batch_size = _batch_size(make_task, settings, device)
+        release_memory()
     torch.manual_seed(settings.seed)
     with starting_weights(resumed, settings.weights) as weights:
         task = make_task(settings.model_copy(update={"weights": weights}), device)
@@ -73,9 +80,11 @@ def _fit_one(make_task: Callable[[S, torch.device], Task], settings: S, folder: 
     with claim(folder, settings, task.held_out):
         try:
             best = _Loop(task, settings, device, folder, started).run(resumed)
-        except torch.OutOfMemoryError:
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             raise UserError(
-                f"The GPU ran out of memory at --batch-size {settings.batch_size}. "
+                f"The {device.type} device ran out of memory at --batch-size {settings.batch_size}. "
                 "Use --batch-size auto, or halve it and double --accumulate."
             ) from None
         team.from_leader(lambda: publish(best, task.card, folder, folder / "results.csv"))
@@ -86,7 +95,9 @@ def _batch_size(make_task: Callable[[S, torch.device], Task], settings: S, devic
         probe = make_task(settings.model_copy(update={"batch_size": PROBE_BATCH}), device)
     probe.frozen = probe.frozen if settings.weights else []
     size = min(
-        team.gather([batch_that_fits(probe, training_precision(device, settings.precision), free_memory(device))])
+        team.gather(
+            [batch_that_fits(probe, device, training_precision(device, settings.precision), free_memory(device))]
+        )
     )
     print(f"The batch size is {size}.")
     return size
@@ -198,6 +209,7 @@ class _Loop:
             "history": self.history,
             "settings": self.settings.model_dump(mode="json"),
             "data": self.task.fingerprint,
+            "split": self.task.held_out and self.task.held_out.model_dump_json(),
         }
         Checkpoint(self.task.card, self.learner.averaged.state_dict(), state).save(self.folder / "last.pt")
         write_history(self.folder, self.history)

@@ -1,6 +1,7 @@
 """How much memory a training step takes, and the batch size that follows from it."""
 
 import copy
+import gc
 
 import numpy as np
 import psutil
@@ -25,14 +26,13 @@ _INPUT_COPIES, _OUTPUT_COPIES = 6, 10
 _RUNTIME_BYTES = GIB
 
 
-def step_bytes(task: Task, precision: Precision) -> tuple[float, float]:
+def step_bytes(task: Task, device: torch.device, precision: Precision) -> tuple[float, float]:
     """A step's memory without any image, and that of each image, from the tensors that backward keeps.
 
     The network runs on shapes alone, so this takes no time and holds for any device.
     """
     with torch.random.fork_rng(devices=[]):
         batch = next(task.batches(np.random.default_rng(0), 0))
-        device = next(iter(batch.values())).device
         shape = task.augment({name: value.to(device) for name, value in batch.items()})[0].shape[1:]
     frozen = set(map(id, task.frozen))
     hollow = {
@@ -57,12 +57,19 @@ def step_bytes(task: Task, precision: Precision) -> tuple[float, float]:
     return _RUNTIME_BYTES + _BYTES_A_WEIGHT * weights, per_image
 
 
-def batch_that_fits(task: Task, precision: Precision, free_bytes: float) -> int:
+def batch_that_fits(task: Task, device: torch.device, precision: Precision, free_bytes: float) -> int:
     """The largest power of two that fits, and that leaves an epoch enough steps. `task` has batches of PROBE_BATCH."""
-    fixed, per_image = step_bytes(task, precision)
+    fixed, per_image = step_bytes(task, device, precision)
     most = min((free_bytes - fixed) / per_image, task.batches_per_epoch * PROBE_BATCH / _LEAST_STEPS, _MOST_BATCH)
     return 1 << int(max(most, PROBE_BATCH)).bit_length() - 1
 
 
 def free_memory(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else int(psutil.virtual_memory().available / 2)
+
+
+def release_memory() -> None:
+    """An earlier run's network and data hang in reference cycles, and would count as used."""
+    if torch.cuda.is_initialized():
+        gc.collect()
+        torch.cuda.empty_cache()

@@ -51,6 +51,14 @@ def checkpoint_to_resume(folder: Path, settings: TrainSettings) -> Checkpoint | 
     return checkpoint
 
 
+def is_finished(folder: Path, settings: TrainSettings) -> bool:
+    """Whether a sweep's run has nothing left to do. Like resuming, it refuses other settings."""
+    checkpoint = checkpoint_to_resume(folder, settings)
+    before = checkpoint.training["settings"] if checkpoint and checkpoint.training else {}
+    same_length = all(before.get(key) == getattr(settings, key) for key in ("epochs", "max_minutes", "patience"))
+    return same_length and (folder / "metrics.json").exists()
+
+
 @contextmanager
 def starting_weights(resumed: Checkpoint | None, chosen: str | None) -> Iterator[str | None]:
     """A resumed run starts from its own network, which needs no download, and which other machines lack the file of."""
@@ -59,6 +67,8 @@ def starting_weights(resumed: Checkpoint | None, chosen: str | None) -> Iterator
         return
     with tempfile.TemporaryDirectory() as folder:
         Checkpoint(resumed.card, resumed.weights).save(path := Path(folder, "last.pt"))
+        if split := (resumed.training or {}).get("split"):
+            write_text(path.with_name(SPLIT_FILE), split)
         yield str(path)
 
 
@@ -76,6 +86,7 @@ def claim(folder: Path, settings: TrainSettings, held_out: HeldOut | None = None
             checkpoint_to_resume(folder, settings)  # Another run may have finished here while the data loaded.
         for leftover in folder.glob(".unfinished-*"):
             shutil.rmtree(leftover, ignore_errors=True)
+        (folder / "metrics.json").unlink(missing_ok=True)  # It marks a run as finished.
         values = settings.model_dump(mode="json", exclude={"out", "resume"})
         write_text(folder / "config.yaml", yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
         if held_out:

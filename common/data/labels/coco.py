@@ -118,7 +118,7 @@ def _read_images(source: Path, document: Any, positions: dict[str, int], where: 
         ]
         found = next(((folder / end, end) for end in endings for folder in folders if (folder / end).is_file()), None)
         if found is None and (path := where.images.find(str(name), source)):
-            found = path, path.name
+            found = path, path.relative_to(where.images.folder).as_posix()
         if found is None:
             missing.append(str(name))
             continue

@@ -11,16 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from common.cache import content_key, remembered
 from common.card import Category, distinct_colour
-from common.data.faults import checking, fault, is_listing
+from common.data.faults import fault, is_listing
 from common.data.imagery import open_raster, side_cars
 from common.data.labels.finder import ImageFinder
 from common.data.splits import split_named, unwrap
 from common.errors import UserError, some
 from common.files import IMAGE_SUFFIXES, find_files, is_clutter
 from common.settings import LabelSettings
-from common.threads import cpu_cores, ordered_map
 
 
 @dataclass
@@ -38,7 +36,7 @@ class LabelledImage:
     """COCO's crowds and VOC's difficult objects: finding or missing one does not count."""
     area: Any = None
     """The shapely geometry of the part that counts, in the file's pixels; None for all of it."""
-    divisible = True
+    divisible: bool = True
     label_files = ()
 
     @property
@@ -157,24 +155,6 @@ def image_id(value: object) -> int | str:
 def image_size(path: Path) -> tuple[int, int]:
     with open_raster(path) as dataset:
         return dataset.width, dataset.height
-
-
-def image_sizes(paths: Sequence[Path]) -> list[tuple[int, int] | None]:
-    """Remembered, since opening thousands of files takes long. A size is None only while faults are being listed."""
-
-    def size_of(path: Path) -> tuple[int, int] | None:
-        with checking(path, "corrupt image"):
-            return image_size(path)
-        return None
-
-    def read() -> list[tuple[int, int] | None]:
-        return list(ordered_map(size_of, paths, cpu_cores()))
-
-    return (
-        read()
-        if is_listing()
-        else [size and (size[0], size[1]) for size in remembered("sizes", content_key(paths, "sizes"), read)]
-    )
 
 
 def refuse_missing_images(source: Path, names: list[str]) -> None:

@@ -1,6 +1,6 @@
 """Decoding labelled images into the store, and checking them against their labels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -97,6 +97,11 @@ def learnable(images: Sequence[LabelledImage]) -> list[LabelledImage]:
     """The images with their boxes cut to the frame, without crowds and boxes of no area."""
     cut = (replace(image, boxes=intersect(image.boxes, (0, 0, *image.size))) for image in images)
     return [image.only((areas(image.boxes) > 0) & ~image.crowd) for image in cut]
+
+
+def whole_images(splits: Mapping[str, list[LabelledImage]]) -> dict[str, list[LabelledImage]]:
+    """For a network that takes each image whole, and so is split by file."""
+    return {split: [replace(image, divisible=False) for image in images] for split, images in splits.items()}
 
 
 def box_census(image: LabelledImage, rects: list[Rect]) -> tuple[np.ndarray, np.ndarray]:

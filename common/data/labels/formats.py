@@ -5,7 +5,7 @@ from pathlib import Path
 
 from common.data.labels import coco, table, vector, voc, yolo
 from common.data.labels.dataset import BoxDataset, LabelSource, copy_image
-from common.data.layers import labelled_areas
+from common.data.overlay import labelled_areas
 from common.data.splits import mark_like, split_named
 from common.errors import UserError
 from common.files import find_files, new_folder, subfolders

@@ -1,12 +1,13 @@
 """Boxes or points in CSV files, a row an object, in pixels."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from common.data.faults import checking
-from common.data.ground import grid_of
+from common.data.headers import read_grid
 from common.data.labels.dataset import BoxDataset, Builder, LabelSource, copy_image, refuse_missing_images
 from common.data.splits import split_named, split_of
 from common.data.tables import CLASS_COLUMNS, FILE_COLUMNS, Row, read_cells, read_rows
@@ -15,9 +16,9 @@ from common.files import write_csv
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _SIZED = ("xmin", "ymin", "box_width", "box_height")
-_MEANINGS = {
+_MEANINGS: dict[str, Sequence[str]] = {
     "file": FILE_COLUMNS,
-    "class": CLASS_COLUMNS,
+    "class": (*CLASS_COLUMNS, "species", "type"),
     "xmin": ("xmin", "x_min", "x1", "left", "bbox_x", "xtl"),
     "ymin": ("ymin", "y_min", "y1", "top", "bbox_y", "ytl"),
     "xmax": ("xmax", "x_max", "x2", "right", "xbr"),
@@ -31,9 +32,13 @@ _MEANINGS = {
 
 
 def read(source: LabelSource) -> BoxDataset | None:
-    tables = {path: rows for path in source.files(".csv") if (rows := _rows(path)) is not None}
+    tables = {
+        path: rows for path in source.files(".csv") if (rows := _rows(path, source.settings.class_field)) is not None
+    }
     if not tables:
         return None
+    if any(rows and "class" not in rows[0][1] for rows in tables.values()):
+        print('Rows without a class column are of the class "object"; --class-field names the column.')
     builder = Builder(source.root, "csv")
     for table, rows in tables.items():
         by_image: dict[str, list[Row]] = defaultdict(list)
@@ -50,8 +55,11 @@ def read(source: LabelSource) -> BoxDataset | None:
     return builder.dataset()
 
 
-def _rows(path: Path) -> list[Row] | None:
-    rows = read_rows(path, _MEANINGS, lambda found: {"xmin", "ymin"} <= found or {"x", "y"} <= found)
+def _rows(path: Path, class_field: str | None) -> list[Row] | None:
+    meanings = _MEANINGS | ({"class": [class_field]} if class_field else {})
+    rows = read_rows(path, meanings, lambda found: {"xmin", "ymin"} <= found or {"x", "y"} <= found)
+    if rows and class_field and "class" not in rows[0][1]:
+        raise UserError(f'{path} has no column "{class_field}". Check --class-field.')
     if rows is None and (cells := read_cells(path)) and len(cells[0][1]) == 6 and "." in cells[0][1][0]:
         # RetinaNet's form has no header.
         return [
@@ -101,7 +109,7 @@ def _add_image(builder: Builder, source: LabelSource, table: Path, path: Path, r
 
 
 def _around(points: np.ndarray, source: LabelSource, table: Path, image: Path) -> np.ndarray:
-    grid = grid_of(image)
+    grid = read_grid(image)
     size, metres = source.settings.point_size, source.settings.pixel_size or grid.pixel_size
     if size is None:
         raise UserError(f"{table} holds points. Say how many metres across the objects are, as in --point-size 5.")

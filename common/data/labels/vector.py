@@ -5,7 +5,8 @@ import shapely
 
 from common.boxes import areas, intersect
 from common.data.labels.dataset import BoxDataset, Builder, LabelSource
-from common.data.layers import find_layers, label_rasters
+from common.data.layers import find_layers
+from common.data.overlay import label_rasters
 
 
 def read(source: LabelSource) -> BoxDataset | None:

@@ -96,7 +96,7 @@ def _parse(source: Path) -> Element:
 def _add_image(builder: Builder, source: Path, entry: Element, split: str, path: Path, name: str) -> None:
     try:
         if entry.tag == "image":
-            objects = [item for item in entry if item.tag in ("box", "polygon")]
+            objects = [item for item in entry if item.tag != "tag"]
             boxes, named = np.array(list(map(_cvat_box, objects))), [item.get("label", "") for item in objects]
             sides = entry.get("width"), entry.get("height")
         else:
@@ -117,11 +117,22 @@ def _cvat_box(shape: Element) -> list[float]:
     if shape.tag == "polygon":
         points = np.array([point.split(",") for point in shape.get("points", "").split(";")], float)
         return [*points.min(0), *points.max(0)]
-    box = np.array([shape.get(corner, "") for corner in ("xtl", "ytl", "xbr", "ybr")], float).reshape(2, 2)
+
+    def numbers(*names: str) -> np.ndarray:
+        return np.array([shape.get(name, "") for name in names], float)
+
+    if shape.tag == "mask":
+        return [*numbers("left", "top"), *(numbers("left", "top") + numbers("width", "height"))]
     angle = np.radians(float(shape.get("rotation", 0)))
-    cos, sin = abs(np.cos(angle)), abs(np.sin(angle))
-    half = (box[1] - box[0]) @ np.array([[cos, sin], [sin, cos]]) / 2
-    return [*(box.mean(0) - half), *(box.mean(0) + half)]
+    turn = np.abs([[np.cos(angle), np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    if shape.tag == "ellipse":
+        centre, half = numbers("cx", "cy"), np.sqrt(numbers("rx", "ry") ** 2 @ turn**2)
+    elif shape.tag == "box":
+        first, last = numbers("xtl", "ytl"), numbers("xbr", "ybr")
+        centre, half = (first + last) / 2, (last - first) @ turn / 2
+    else:
+        raise ValueError(f"a <{shape.tag}> has no area")
+    return [*(centre - half), *(centre + half)]
 
 
 def write(dataset: BoxDataset, folder: Path) -> None:

@@ -12,6 +12,7 @@ import yaml
 
 from common.boxes import from_centred, to_centred
 from common.data.faults import checking
+from common.data.headers import read_headers
 from common.data.labels.dataset import (
     BoxDataset,
     LabelledImage,
@@ -19,7 +20,6 @@ from common.data.labels.dataset import (
     categories,
     class_name,
     copy_image,
-    image_sizes,
     refuse_bad_boxes,
     refuse_missing_images,
 )
@@ -138,7 +138,7 @@ def _pairs(sources: list[Path], where: LabelSource) -> Iterator[tuple[Path, str,
 
 
 def _bare(path: Path, folder: Path) -> str:
-    return unicodedata.normalize("NFC", str(path)[len(str(folder)) :].rpartition(".")[0])
+    return unicodedata.normalize("NFC", "/".join(path.parts[len(folder.parts) :]).rpartition(".")[0])
 
 
 def _read_split(
@@ -146,10 +146,11 @@ def _read_split(
 ) -> list[LabelledImage]:
     images: list[LabelledImage] = []
     listed = list(pairs)
-    for (path, name, file), size in zip(listed, image_sizes([path for path, _, _ in listed]), strict=True):
+    for (path, name, file), header in zip(listed, read_headers([path for path, _, _ in listed]), strict=True):
         with checking(file or path, "bad label file"):
-            if size is None:
+            if header is None:
                 continue
+            size = header.grid.width, header.grid.height
             labels, boxes = _read_rows(file or path, read_text(file) if file else "", class_count)
             known = original.get(name, {})
             crowds = np.array(known.get("crowds", []), np.float64).reshape(-1, 5)

@@ -1,9 +1,6 @@
-# MAVOC, whose vehicles are seen from all sides, so that flips and turns are valid.
+# MAVOC. Turns stay off, since they harm any set whose shadows all fall one way; try --augment.turns on others.
 base: mstar.yaml
 data: data/mavoc
-sampling: under
 class_limit: 1400
-logit_adjustment: 1.0
-epochs: 60
+epochs: 30
 batch_size: 64
-augment: {flips: true, turns: true}

@@ -38,7 +38,7 @@ class RareObjects:
     def __init__(self, images: Sequence[LabelledImage], rare: np.ndarray) -> None:
         whole: dict[int, list[tuple[int, np.ndarray]]] = {}
         cut: dict[int, list[tuple[int, np.ndarray]]] = {}
-        for index, image in enumerate(images):
+        for index, image in (pair for pair in enumerate(images) if rare[pair[1].labels].any()):
             for box, label in zip(image.boxes[rare[image.labels]], image.labels[rare[image.labels]], strict=True):
                 patch = intersect(box.round() + np.multiply(_MARGIN, (-1, -1, 1, 1)), (0, 0, *image.size))
                 at_edge = (np.abs(patch - box) < 2).any()

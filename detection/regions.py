@@ -1,6 +1,5 @@
 """The training ground in parts of about a crop's size, and how rare each class is on it."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -29,21 +28,25 @@ class Regions(NamedTuple):
 
 
 def find_regions(images: Sequence[LabelledImage], store: Store, class_count: int, crop: float) -> Regions:
-    parts = []
-    for index, image in enumerate(images):
-        counts = [1 if side <= _WHOLE_CROPS * crop else math.ceil(side / crop) for side in image.size]
-        step = np.divide(image.size, counts)
-        corners = np.indices(counts).reshape(2, -1).T * step
-        bounds = np.hstack([corners, corners + step])
-        holds = np.zeros((len(bounds), class_count), bool)
-        cells = np.minimum(centres(image.boxes) // step, np.subtract(counts, 1)).astype(int)
-        holds[cells[:, 0] * counts[1] + cells[:, 1], image.labels] = True
-        crops = np.full(len(bounds), max(step.prod() / crop**2, 1 / len(bounds)))
-        if store.gaps[index]:
-            columns, rows = (corners[:, None] + step * _SPOTS).astype(int).transpose(2, 0, 1)
-            crops *= np.maximum(1 - is_gap(store[index][rows, columns]).mean(1), holds.any(1) / len(_SPOTS))
-        parts.append((np.full(len(bounds), index), bounds, crops, holds))
-    return Regions(*map(np.concatenate, zip(*parts, strict=True)))
+    extents = np.array([image.size for image in images])
+    counts = np.where(extents <= _WHOLE_CROPS * crop, 1, np.ceil(extents / crop)).astype(int)
+    steps, totals = extents / counts, counts.prod(1)
+    firsts = totals.cumsum() - totals
+    owners = np.repeat(np.arange(len(images)), totals)
+    corners = np.column_stack(np.divmod(np.arange(len(owners)) - firsts[owners], counts[owners, 1])) * steps[owners]
+
+    of_box = np.repeat(np.arange(len(images)), [len(image.boxes) for image in images])
+    points = centres(np.concatenate([image.boxes for image in images]))
+    across, down = np.minimum(points // steps[of_box], counts[of_box] - 1).astype(int).T
+    holds = np.zeros((len(owners), class_count), bool)
+    holds[firsts[of_box] + across * counts[of_box, 1] + down, np.concatenate([image.labels for image in images])] = True
+
+    crops = np.maximum(steps.prod(1) / crop**2, 1 / totals)[owners]
+    for index in np.flatnonzero(store.gaps).tolist():
+        own = slice(firsts[index], firsts[index] + totals[index])
+        columns, rows = (corners[own, None] + steps[index] * _SPOTS).astype(int).transpose(2, 0, 1)
+        crops[own] *= np.maximum(1 - is_gap(store[index][rows, columns]).mean(1), holds[own].any(1) / len(_SPOTS))
+    return Regions(owners, np.hstack([corners, corners + steps[owners]]), crops, holds)
 
 
 def class_shares(holds: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Where images lie in relation to one another."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,9 +14,9 @@ from common.geo import Grid, reproject
 _LONGITUDE_LATITUDE, _UNNAMED = "OGC:CRS84", "unnamed"
 
 
-def may_be_placed(path: Path) -> bool:
+def may_be_placed(path: Path, listing: Callable[[str], set[str]]) -> bool:
     """Told without opening the file."""
-    return path.suffix.lower() not in (".jpg", ".jpeg", ".png", ".bmp", ".webp") or bool(side_cars(path))
+    return path.suffix.lower() not in (".jpg", ".jpeg", ".png", ".bmp", ".webp") or bool(side_cars(path, listing))
 
 
 @dataclass(frozen=True)

@@ -102,18 +102,24 @@ def read_whole(dataset: DatasetReader) -> np.ndarray:
     return bands
 
 
-def side_cars(path: Path, has_file: Callable[[str, str], bool] | None = None) -> list[Path]:
+def listed_files() -> Callable[[str], set[str]]:
+    """Lists each folder once, which is far faster than asking for seven names beside each of its images."""
+    return cache(lambda folder: set(os.listdir(folder or ".")))  # noqa: PTH208
+
+
+def side_cars(path: Path, listing: Callable[[str], set[str]]) -> list[Path]:
     """The files beside an image that place it or mask it."""
     folder, name = os.path.split(path)
-    names = [name.rpartition(".")[0] + ending for ending in _SIDE_CARS] + [f"{name}.aux.xml", f"{name}.msk"]
-    return [Path(folder, own) for own in names if (has_file(folder, own) if has_file else Path(folder, own).exists())]
+    stem, present = name.rpartition(".")[0], listing(folder)
+    names = *(stem + ending for ending in _SIDE_CARS), f"{name}.aux.xml", f"{name}.msk"
+    return [Path(folder, own) for own in names if own in present]
 
 
 def with_companions(paths: Iterable[Path]) -> Iterator[Path]:
     """Every file that decides what these images hold."""
-    listing = cache(lambda folder: set(os.listdir(folder or ".")))  # noqa: PTH208  Far faster than a stat a name.
+    listing = listed_files()
     for path in paths:
-        yield from (path, *side_cars(path, lambda folder, name: name in listing(folder)))
+        yield from (path, *side_cars(path, listing))
         if path.suffix.lower() == ".vrt":
             with open_raster(path) as dataset:
                 yield from map(Path, dataset.files)

@@ -15,7 +15,7 @@ from common.cache import content_key, first_copies, remembered
 from common.data.ground import covered_parts, may_be_placed, place
 from common.data.headers import read_grid
 from common.data.hold_out import SPLIT_FILE, Census, HeldOut, T, area_of, hold_out
-from common.data.imagery import with_companions
+from common.data.imagery import listed_files, with_companions
 from common.data.splits import Labelled, pick_split, split_named
 from common.errors import UserError
 from common.files import read_json
@@ -93,11 +93,12 @@ def leaks(train: Sequence[Labelled], scored: Sequence[Labelled]) -> tuple[dict[i
     keys = enumerate(zip(firsts[len(scored) :], (item.part for item in train), strict=True))
     copies = {index: known[key] for index, key in keys if key in known}
 
-    others = [item for item in scored if item.divisible and may_be_placed(item.path)]
+    listing = listed_files()
+    others = [item for item in scored if item.divisible and may_be_placed(item.path, listing)]
     own = [
         at
         for at, item in enumerate(train)
-        if others and at not in copies and item.divisible and may_be_placed(item.path)
+        if others and at not in copies and item.divisible and may_be_placed(item.path, listing)
     ]
     placements = place([read_grid(item.path) for item in (*(train[at] for at in own), *others)] if own else [])
     shapes = [(at, area_of(item)) for at, item in zip(placements[len(own) :], others, strict=False)]

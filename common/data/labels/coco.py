@@ -2,23 +2,26 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Callable
 from itertools import pairwise
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from common.boxes import from_xywh, to_xywh
 from common.data.faults import checking, fault
+from common.data.imagery import listed_files
 from common.data.labels.dataset import (
     BoxDataset,
     LabelledImage,
     LabelSource,
     categories,
     class_name,
-    copy_image,
+    copy_images,
     image_id,
     image_size,
+    names_of,
     refuse_bad_boxes,
     refuse_missing_images,
 )
@@ -95,48 +98,63 @@ def _read_images(source: Path, document: Any, positions: dict[str, int], where: 
     entries = {image_id(image["id"]): image for image in document["images"]}
     if len(entries) != len(document["images"]):
         raise UserError(f"{source} gives one id to two images. Give each its own.")
-    grouped: dict[int | str, list[Any]] = {id: [] for id in entries}
-    for annotation in document["annotations"]:
-        own = grouped.get(image_id(annotation["image_id"]))
-        if own is not None and int(annotation["category_id"]) in names:
-            own.append(annotation)
-        else:
-            key = "image_id" if own is None else "category_id"
-            message = f"{source} has a box with {key} {annotation[key]}, which it does not list. Add or remove it."
-            fault(source, "orphan label", message)
-    folders = [] if where.settings.labels else _image_folders(source, where.root)
+    rows = {id: row for row, id in enumerate(entries)}
+    # A data set may have a million boxes, so they are handled as columns.
+    notes = document["annotations"]
+    owners = np.array([rows.get(image_id(note["image_id"]), -1) for note in notes], np.int64)
+    classes = {id: positions.get(name, -1) for id, name in names.items()}
+    labels = np.array([classes.get(int(note["category_id"]), -1) for note in notes], np.int64)
+    for index in np.flatnonzero((owners < 0) | (labels < 0)):
+        key = "image_id" if owners[index] < 0 else "category_id"
+        message = f"{source} has a box with {key} {notes[index][key]}, which it does not list. Add or remove it."
+        fault(source, "orphan label", message)
+        owners[index] = -1
+    boxes = from_xywh(
+        np.array([note.get("bbox") or _outline_box(note) for note in notes], float).reshape(len(notes), 4)
+    )
+    refuse_bad_boxes(source, boxes)
+    crowd = np.array([int(note.get("iscrowd") or 0) for note in notes], bool)
+    order = np.argsort(owners, kind="stable")
+    boxes, labels, crowd = boxes[order], labels[order], crowd[order]
+    starts = np.searchsorted(owners[order], np.arange(len(entries) + 1)).tolist()
+
+    find = _image_finder(source, where)
     numbered = all(isinstance(id, int) for id in entries)
     images, missing = [], []
-    for number, (id, entry) in enumerate(entries.items()):
-        name = PurePosixPath(str(entry["file_name"]).replace("\\", "/"))
-        # A tool may record the path that the image had on its own machine, so shorter endings are tried too.
-        endings = ["/".join(name.parts[start:]) for start in range(len(name.parts))]
-        endings = [
-            ending
-            for ending in endings
-            if not ending.startswith("/") and ".." not in ending.split("/") and ":" not in ending
-        ]
-        found = next(((folder / end, end) for end in endings for folder in folders if (folder / end).is_file()), None)
-        if found is None and (path := where.images.find(str(name), source)):
-            found = path, path.relative_to(where.images.folder).as_posix()
-        if found is None:
-            missing.append(str(name))
+    for row, (id, entry) in enumerate(entries.items()):
+        if (found := find(str(entry["file_name"]))) is None:
+            missing.append(str(entry["file_name"]))
             continue
-        annotations = grouped[id]
-        boxes = from_xywh(
-            np.array([item.get("bbox") or _outline_box(item) for item in annotations], np.float64).reshape(
-                len(annotations), 4
-            )
+        size, own = (
+            (int(float(entry.get("width") or 0)), int(float(entry.get("height") or 0))),
+            slice(*starts[row : row + 2]),
         )
-        refuse_bad_boxes(source, boxes)
-        size = int(float(entry.get("width") or 0)), int(float(entry.get("height") or 0))
-        labels = np.array([positions[names[int(item["category_id"])]] for item in annotations], np.int64)
-        crowd = np.array([int(item.get("iscrowd") or 0) for item in annotations], bool)
         with checking(found[0], "corrupt image"):
             size = size if all(size) else image_size(found[0])
-            images.append(LabelledImage(*found, int(id) if numbered else number, size, boxes, labels, crowd))
+            images.append(
+                LabelledImage(*found, int(id) if numbered else row, size, boxes[own], labels[own], crowd[own])
+            )
     refuse_missing_images(source, missing)
     return images
+
+
+def _image_finder(source: Path, where: LabelSource) -> Callable[[str], tuple[Path, str] | None]:
+    """From a file_name to the image and its name within the split."""
+    folders = [] if where.settings.labels else _image_folders(source, where.root)
+    listed = {folder: listed_files()(str(folder)) for folder in folders}
+
+    def find(name: str) -> tuple[Path, str] | None:
+        parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
+        # A tool may record the path that the image had on its own machine, so shorter endings are tried too.
+        for ending in (parts[start:] for start in range(len(parts)) if ".." not in parts[start:]):
+            for folder in (folder for folder in folders if ending[0] in listed[folder]):
+                path = folder.joinpath(*ending)
+                if len(ending) == 1 or path.is_file():
+                    return path, "/".join(ending)
+        elsewhere = where.images.find(name, source)
+        return elsewhere and (elsewhere, elsewhere.relative_to(where.images.folder).as_posix())
+
+    return find
 
 
 def _outline_box(annotation: Any) -> list[float]:
@@ -160,8 +178,7 @@ def _image_folders(source: Path, root: Path) -> list[Path]:
 def write(dataset: BoxDataset, folder: Path) -> None:
     """Roboflow's layout, which keeps each split's labels with its images."""
     for split, images in dataset.splits.items():
-        for image in images:
-            copy_image(image.path, folder / split / image.name)
+        copy_images(names_of(images), folder / split)
     write_labels(dataset, folder)
 
 

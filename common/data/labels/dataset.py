@@ -4,6 +4,7 @@ import hashlib
 import re
 import shutil
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 
 from common.card import Category, distinct_colour
 from common.data.faults import fault, is_listing
-from common.data.imagery import open_raster, side_cars
+from common.data.imagery import listed_files, open_raster, side_cars
 from common.data.labels.finder import ImageFinder
 from common.data.splits import split_named, unwrap
 from common.errors import UserError, some
@@ -178,11 +179,30 @@ def refuse_bad_boxes(source: Path, boxes: np.ndarray) -> None:
         boxes[bad] = 0
 
 
-def copy_image(source: Path, target: Path) -> None:
-    """Copy an image with the side-car files that georeference it."""
-    if target.exists():
-        raise UserError(f"{source} has the same name as another image of the data set. Rename one of them.")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(source, target)
-    for file in side_cars(source):
-        shutil.copyfile(file, target.with_name(target.stem + file.name.removeprefix(source.stem)))
+def copy_images(named: Iterable[tuple[Path, str]], folder: Path) -> None:
+    """Copy images into a folder under these names, with the side-car files that georeference them."""
+    listing, copies = listed_files(), {}
+    for source, name in named:
+        if (target := folder / name) in copies:
+            raise UserError(f"{source} has the same name as another image of the data set. Rename one of them.")
+        copies[target] = source
+        for file in side_cars(source, listing):
+            copies[target.with_name(target.stem + file.name.removeprefix(source.stem))] = file
+    for parent in {target.parent for target in copies}:
+        parent.mkdir(parents=True, exist_ok=True)
+    for target, source in copies.items():
+        shutil.copyfile(source, target)
+
+
+def names_of(images: Iterable[LabelledImage]) -> list[tuple[Path, str]]:
+    return [(image.path, image.name) for image in images]
+
+
+def label_files(images: Sequence[LabelledImage], folder: Path, suffix: str) -> list[Path]:
+    """A path for each image's label file, in folders that exist."""
+    stems = [image.name.rpartition(".")[0] for image in images]
+    for stem, _ in (pair for pair in Counter(stems).items() if pair[1] > 1):
+        raise UserError(f'Several images are named "{stem}", and would share a label file. Rename all but one.')
+    for parent in {stem.rpartition("/")[0] for stem in stems}:
+        (folder / parent).mkdir(parents=True, exist_ok=True)
+    return [folder / (stem + suffix) for stem in stems]

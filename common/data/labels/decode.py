@@ -56,23 +56,29 @@ def check_size(image: LabelledImage, scene: Scene) -> None:
 
 def check_boxes(images: Sequence[LabelledImage], clip_any: bool) -> list[str]:
     """Refuse boxes that lie outside their image, and say what `learnable` repairs."""
-    cut = empty = 0
-    for image in images:
-        overshoot = np.abs(image.boxes - image.boxes.clip(0, image.size * 2)).max(1, initial=0)
-        has_area, shown = areas(image.boxes) > 0, areas(intersect(image.boxes, (0, 0, *image.size))) > 0
-        wrong = has_area & (overshoot > _HARMLESS_OVERSHOOT) & (not clip_any)
-        if wrong.any():
-            worst = np.argmax(overshoot * wrong)
-            fault(
-                image.path,
-                "box outside",
-                f"{image.path} is {image.size[0]}x{image.size[1]} and has a box {overshoot[worst]:.0f} px outside it, "
-                f"with corners {image.boxes[worst].round(1).tolist()}. Mend that label, or cut all with --clip-boxes.",
-            )
-        cut, empty = cut + int((shown & ~wrong & (overshoot > 1e-3)).sum()), empty + int((~shown & ~wrong).sum())
+    boxes, owners, frames = _stacked(images)
+    overshoot = np.abs(boxes - boxes.clip(0, frames[:, [2, 3, 2, 3]])).max(1, initial=0)
+    shown = areas(intersect(boxes, frames)) > 0
+    wrong = (areas(boxes) > 0) & (overshoot > _HARMLESS_OVERSHOOT) & (not clip_any)
+    for index in np.flatnonzero(wrong)[np.unique(owners[wrong], return_index=True)[1]]:
+        image = images[owners[index]]
+        fault(
+            image.path,
+            "box outside",
+            f"{image.path} is {image.size[0]}x{image.size[1]} and has a box {overshoot[index]:.0f} px outside it, "
+            f"with corners {boxes[index].round(1).tolist()}. Mend that label, or cut all with --clip-boxes.",
+        )
+    cut, empty = int((shown & ~wrong & (overshoot > 1e-3)).sum()), int((~shown & ~wrong).sum())
     return [f"Cut {cut:,} box(es) to their image."] * bool(cut) + [f"Left out {empty:,} box(es) of no area."] * bool(
         empty
     )
+
+
+def _stacked(images: Sequence[LabelledImage]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """All the boxes, and for each the position and the frame of its image."""
+    owners = np.repeat(np.arange(len(images)), [len(image.boxes) for image in images])
+    frames = np.array([(0, 0, *image.size) for image in images]).reshape(-1, 4)
+    return np.concatenate([np.empty((0, 4)), *(image.boxes for image in images)]), owners, frames[owners]
 
 
 def as_stored(images: Sequence[LabelledImage], store: Store) -> list[LabelledImage]:
@@ -95,8 +101,14 @@ def as_stored(images: Sequence[LabelledImage], store: Store) -> list[LabelledIma
 
 def learnable(images: Sequence[LabelledImage]) -> list[LabelledImage]:
     """The images with their boxes cut to the frame, without crowds and boxes of no area."""
-    cut = (replace(image, boxes=intersect(image.boxes, (0, 0, *image.size))) for image in images)
-    return [image.only((areas(image.boxes) > 0) & ~image.crowd) for image in cut]
+    boxes, owners, frames = _stacked(images)
+    cut = intersect(boxes, frames)
+    changed = (cut != boxes).any(1) | (areas(cut) == 0) | np.concatenate([image.crowd for image in images])
+    result = list(images)
+    for index in np.unique(owners[changed]):
+        image = replace(images[index], boxes=cut[slice(*np.searchsorted(owners, (index, index + 1)))])
+        result[index] = image.only((areas(image.boxes) > 0) & ~image.crowd)
+    return result
 
 
 def whole_images(splits: Mapping[str, list[LabelledImage]]) -> dict[str, list[LabelledImage]]:

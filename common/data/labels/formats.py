@@ -1,10 +1,11 @@
 """Reading box labels in any supported format, and converting between the formats."""
 
+import gc
 from dataclasses import replace
 from pathlib import Path
 
 from common.data.labels import coco, table, vector, voc, yolo
-from common.data.labels.dataset import BoxDataset, LabelSource, copy_image
+from common.data.labels.dataset import BoxDataset, LabelSource, copy_images
 from common.data.overlay import labelled_areas
 from common.data.splits import mark_like, split_named
 from common.errors import UserError
@@ -18,7 +19,13 @@ _WRITERS = {"coco": coco.write, "yolo": yolo.write, "voc": voc.write, "csv": tab
 
 def find_boxes(root: Path, settings: LabelSettings | None = None) -> BoxDataset | None:
     source = LabelSource(root, settings or LabelSettings())
-    return next(filter(None, (read(source) for read in _READERS)), None)
+    collecting = gc.isenabled()
+    gc.disable()  # It would walk a large label file's million objects again and again while they are being made.
+    try:
+        return next(filter(None, (read(source) for read in _READERS)), None)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def read_boxes(root: Path, settings: LabelSettings | None = None) -> BoxDataset:
@@ -47,6 +54,7 @@ def convert(source: Path, destination: Path, to: str, settings: LabelSettings | 
         # A challenge's test images have no labels, and belong to the set all the same.
         for folder in subfolders(source) if source.is_dir() else []:
             if split_named(folder.name) == "test" and not dataset.splits.get("test"):
-                for path in find_files(folder):
-                    copy_image(path, scratch / "test" / path.relative_to(folder))
+                copy_images(
+                    ((path, path.relative_to(folder).as_posix()) for path in find_files(folder)), scratch / "test"
+                )
     return dataset

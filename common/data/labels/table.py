@@ -8,7 +8,7 @@ import numpy as np
 
 from common.data.faults import checking
 from common.data.headers import read_grid
-from common.data.labels.dataset import BoxDataset, Builder, LabelSource, copy_image, refuse_missing_images
+from common.data.labels.dataset import BoxDataset, Builder, LabelSource, copy_images, names_of, refuse_missing_images
 from common.data.splits import split_named, split_of
 from common.data.tables import CLASS_COLUMNS, FILE_COLUMNS, Row, read_cells, read_rows
 from common.errors import UserError
@@ -124,9 +124,9 @@ def _around(points: np.ndarray, source: LabelSource, table: Path, image: Path) -
 
 def write(dataset: BoxDataset, folder: Path) -> None:
     for split, images in dataset.splits.items():
+        copy_images(names_of(images), folder / split)
         rows: list[list[object]] = []
         for image in images:
-            copy_image(image.path, folder / split / image.name)
             head = [f"./{image.name}" if image.name.startswith(tuple("=+-@")) else image.name, *image.size]
             objects = zip(image.labels, image.boxes.round(6).tolist(), image.crowd, strict=True)
             rows += [[*head, dataset.classes[label].name, *box, int(crowd)] for label, box, crowd in objects] or [head]

@@ -10,7 +10,15 @@ import numpy as np
 from defusedxml.ElementTree import parse
 
 from common.data.faults import checking, fault
-from common.data.labels.dataset import BoxDataset, Builder, LabelSource, copy_image, refuse_missing_images
+from common.data.labels.dataset import (
+    BoxDataset,
+    Builder,
+    LabelSource,
+    copy_images,
+    label_files,
+    names_of,
+    refuse_missing_images,
+)
 from common.data.splits import split_named, split_of
 from common.errors import UserError, first_line
 from common.files import find_files, read_text, subfolders
@@ -137,10 +145,12 @@ def _cvat_box(shape: Element) -> list[float]:
 
 def write(dataset: BoxDataset, folder: Path) -> None:
     (folder / "ImageSets" / "Main").mkdir(parents=True)
+    everything = [image for images in dataset.splits.values() for image in images]
+    copy_images(names_of(everything), folder / "JPEGImages")
+    targets = iter(label_files(everything, folder / "Annotations", ".xml"))
     for split, images in dataset.splits.items():
         stems = []
         for image in images:
-            copy_image(image.path, folder / "JPEGImages" / image.name)
             document = Element("annotation")
             _add(document, filename=image.name)
             _add(SubElement(document, "size"), width=image.size[0], height=image.size[1], depth=3)
@@ -151,11 +161,7 @@ def write(dataset: BoxDataset, folder: Path) -> None:
                     SubElement(item, "bndbox"),
                     **{key: f"{value:.10g}" for key, value in zip(_CORNERS, box, strict=True)},
                 )
-            target = (folder / "Annotations" / image.name).with_suffix(".xml")
-            if target.exists():
-                raise UserError(f"{image.path} would share its label file with another image. Rename one of them.")
-            target.parent.mkdir(parents=True, exist_ok=True)
-            ElementTree(document).write(target, encoding="utf-8")
+            ElementTree(document).write(next(targets), encoding="utf-8")
             stems.append(Path(image.name).with_suffix("").as_posix())
         (folder / "ImageSets" / "Main" / f"{split}.txt").write_text("\n".join(stems) + "\n", encoding="utf-8")
 

@@ -19,7 +19,9 @@ from common.data.labels.dataset import (
     LabelSource,
     categories,
     class_name,
-    copy_image,
+    copy_images,
+    label_files,
+    names_of,
     refuse_bad_boxes,
     refuse_missing_images,
 )
@@ -29,6 +31,7 @@ from common.files import find_files, is_clutter, read_json, read_text, read_yaml
 
 # What the format has no place for, kept beside it so that converting back loses nothing.
 _ORIGINAL_IDS = "original_ids.json"
+_ROW = "%d %.10f %.10f %.10f %.10f\n"
 _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "labels/classes.txt", "train/_darknet.labels")
 
 
@@ -207,16 +210,15 @@ def write(dataset: BoxDataset, folder: Path) -> None:
     }
     for split, images in dataset.splits.items():
         original[split] = {}
-        for image in images:
-            copy_image(image.path, folder / "images" / split / image.name)
+        copy_images(names_of(images), folder / "images" / split)
+        for image, target in zip(images, label_files(images, folder / "labels" / split, ".txt"), strict=True):
+            original[split][image.name] = {"id": image.id}
+            if image.crowd.any():
+                original[split][image.name]["crowds"] = np.column_stack([image.labels, image.boxes])[
+                    image.crowd
+                ].tolist()
             rows = np.column_stack([image.labels, to_centred(image.boxes) / (image.size * 2)])[~image.crowd]
-            target = (folder / "labels" / split / image.name).with_suffix(".txt")
-            if target.exists():
-                raise UserError(f"{image.path} would share its label file with another image. Rename one of them.")
-            target.parent.mkdir(parents=True, exist_ok=True)
-            target.write_text("".join("{:.0f} {:.12g} {:.12g} {:.12g} {:.12g}\n".format(*row) for row in rows.tolist()))
-            crowds = np.column_stack([image.labels, image.boxes])[image.crowd].tolist()
-            original[split][image.name] = {"id": image.id} | ({"crowds": crowds} if crowds else {})
+            target.write_text(_ROW * len(rows) % tuple(rows.ravel().tolist()))
     # Without a `path` key Ultralytics looks beside the file, so the folder can move. It insists on a `val` key.
     first = f"images/{next(iter(dataset.splits))}"
     content: dict[str, Any] = {"train": first, "val": first} | {split: f"images/{split}" for split in dataset.splits}

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import io
 import signal
 import sys
 import threading
@@ -27,6 +28,8 @@ def command(main: Callable[[Sequence[str] | None], None]) -> Command:
         if threading.current_thread() is threading.main_thread():
             # Unwinding, unlike the default action, removes half-written files.
             signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        if isinstance(sys.stdout, io.TextIOWrapper):  # Windows' pipes cannot show every class name.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             main(argv)
         except (UserError, OSError) as error:

@@ -102,6 +102,7 @@ def test_tables_and_loose_xml_as_tools_save_them(tmp_path, name, text):
         ("file,class,xmin,ymin,xmax,ymax\nb.png,car,.1,.1,.5,.5", "fractions"),
         ("file,class,xmin,ymin,xmax,ymax\nb.png,car,1,1,five,5", "row 2"),
         ("file,class,xmin,ymin,xmax,ymax\nb.png,car,1,5,1,5,9,5,9,5", "row 2"),
+        ("file,class,xmin,ymin,xmax,ymax\nb.png,car,,1,5,5", "row 2"),
         ("file,class,xmin,ymin,xmax,ymax\nb.png,,1,1,5,5", "no class"),
         ("file,class,xmin,ymin,xmax,ymax\nc.png,car,1,1,5,5", "c.png"),
     ],
@@ -119,6 +120,13 @@ def test_yolo_from_label_studio_and_cvat_with_an_empty_file(tmp_path, names, fol
     (tmp_path / folder / "pa\u0302te\u0301 1.TXT").write_text("0 0.5 0.5 0.2 0.4")
     (tmp_path / folder / "b.txt").touch()
     assert list(contents(tmp_path, ids=False).values()) == [[], [("car", None, [40, 15, 60, 35], False)]]
+
+
+def test_names_that_differ_only_in_case_are_one_class(tmp_path):
+    rows = "".join(f"b.png,{name},1,1,5,{5 + at}\n" for at, name in enumerate(["CAR", "Car", "Car ", "van"]))
+    assert [
+        item.name for item in read_boxes(flat_set(tmp_path, "a.csv", f"file,class,x1,y1,x2,y2\n{rows}")).classes
+    ] == ["Car", "van"]
 
 
 def test_yolo_in_the_current_folder(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Which class each feature of a vector layer has."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 import shapely
 
 from common.data.faults import fault
-from common.data.labels.dataset import class_name
+from common.data.labels.dataset import class_name, usual_spellings
 from common.data.layers import Layer
 from common.data.splits import split_named
 from common.errors import UserError, some, suggestion
@@ -48,7 +49,9 @@ def feature_classes(
         sources[f'the field "{field}"'] = True
     if not given and not only:
         print(f"Classes come from {' and '.join(sources)}; --class-field names another field.")
-    return _only(np.concatenate(classes), only, given) if only else np.concatenate(classes)
+    typed = np.concatenate(classes).tolist()
+    names = np.array(list(map(usual_spellings(Counter(typed)).get, typed)), object)
+    return _only(names, only, given) if only else names
 
 
 def _only(classes: np.ndarray, wanted: str, field: str | None) -> np.ndarray:

@@ -103,7 +103,9 @@ def label_rasters(
     if unlabelled:
         print(f"Left out {len(unlabelled):,} raster(s) that no label lies on: {some(unlabelled, 3)}.")
     if not features.used.all():
-        print(f"Left out {(~features.used).sum():,} of {len(features.used):,} features, which lie on no raster.")
+        print(
+            f"Left out {(~features.used).sum():,} of {len(features.used):,} features, which lie on no raster or have no shape."
+        )
     return splits
 
 

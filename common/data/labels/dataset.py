@@ -5,7 +5,7 @@ import re
 import shutil
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -117,11 +117,20 @@ class Builder:
         images.append(LabelledImage(path, name, len(images), size, boxes, labels, np.array(crowd, bool)))
 
     def dataset(self) -> BoxDataset:
-        ordered, ids = ordered_classes(self._names)
-        positions = np.array([ordered.index(name) for name in self._names], np.int64)
+        labels = [image.labels for images in self.splits.values() for image in images]
+        counts = np.bincount(np.concatenate([np.empty(0, int), *labels]), minlength=len(self._names))
+        usual = usual_spellings(dict(zip(self._names, counts.tolist(), strict=True)))
+        ordered, ids = ordered_classes(set(usual.values()))
+        positions = np.array([ordered.index(usual[name]) for name in self._names], np.int64)
         for image in (image for images in self.splits.values() for image in images):
             image.labels = positions[image.labels]
         return BoxDataset(self._root, categories(zip(ids, ordered, strict=True)), self.splits, self._format)
+
+
+def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
+    """Class names are often typed by hand, so those that differ only in case are one, spelt as most often."""
+    usual = {name.casefold(): name for name in sorted(counts, key=lambda name: (counts[name], name))}
+    return {name: usual[name.casefold()] for name in counts}
 
 
 def ordered_classes(names: Iterable[str]) -> tuple[list[str], list[int]]:
@@ -143,7 +152,7 @@ def true_counts(images: Iterable[LabelledImage], class_count: int) -> np.ndarray
 
 def class_name(value: object) -> str:
     """macOS and Windows store an accented letter differently, and it must be one class on both."""
-    return unicodedata.normalize("NFC", str(value).strip())
+    return unicodedata.normalize("NFC", str(value).replace("\0", "").strip())
 
 
 def image_id(value: object) -> int | str:

@@ -70,7 +70,8 @@ def _rows(path: Path, class_field: str | None) -> list[Row] | None:
 
 def _add_image(builder: Builder, source: LabelSource, table: Path, path: Path, rows: list[Row]) -> None:
     first = rows[0][1] if rows else {}
-    objects = [row for row in rows if row[1].get("xmin") or row[1].get("x")]  # A row of just a name is an empty image.
+    # A row without any position is an image without objects.
+    objects = [row for row in rows if any(row[1].get(column) for column in (*_CORNERS, "x", "y"))]
 
     def numbers(*columns: str) -> np.ndarray:
         values = []

@@ -8,9 +8,14 @@ batch_size: 16
 lr: 1.0e-3
 backbone_lr_factor: 0.3
 weight_decay: 0.05
-repeat_below: 0.2
+schedule: linear
+class_gain: 1.5
+repeat_below: 0.3
 augment:
   flips: true
   turns: true
-  mosaic: 1.0
+  mosaic: 0.3
   scale: 0.25
+  paste: 2
+# A CPU is bound by arithmetic, and learns more from many small steps than from a few large ones.
+on_cpu: {crop_size: 320, batch_size: 2, lr: 1.5e-3, freeze_to_stride: 4}

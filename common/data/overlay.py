@@ -104,7 +104,7 @@ def label_rasters(
         print(f"Left out {len(unlabelled):,} raster(s) that no label lies on: {some(unlabelled, 3)}.")
     if not features.used.all():
         print(
-            f"Left out {(~features.used).sum():,} of {len(features.used):,} features, which lie on no raster or have no shape."
+            f"Left out {(~features.used).sum():,} of {len(features.used):,} features, on no raster or without a shape."
         )
     return splits
 

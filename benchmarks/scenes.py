@@ -24,7 +24,7 @@ from common.files import read_json
 from common.inference.loading import StoredModel
 from common.masks.samples import find_samples
 from common.scoring.coco import CocoScores
-from common.settings import ModelOptions
+from common.settings.running import ModelOptions
 from common.tiling import blocks, round_up
 
 

@@ -12,7 +12,9 @@ from pydantic import NonNegativeInt, PositiveInt
 from common.card import TaskName
 from common.config import Settings, parse
 from common.errors import UserError, command, suggestion
-from common.settings import DemoSettings, ExportSettings, InspectSettings, LabelSettings
+from common.settings.data import LabelSettings
+from common.settings.inspection import InspectSettings
+from common.settings.running import DemoSettings, ExportSettings
 
 _SCRIPTS = ("train", "evaluate", "predict", "augment", "inpaint", "setup", "generate_submission", "run_pipeline")
 

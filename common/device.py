@@ -10,7 +10,7 @@ from typing import Literal
 import torch
 
 from common.errors import UserError
-from common.settings import Precision
+from common.settings.kinds import Precision
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 

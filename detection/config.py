@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from common.config import Settings
-from common.settings import AugmentSettings, Fraction, LabelSettings, OfflineSettings, Side, TiledTrainSettings
+from common.settings.data import LabelSettings
+from common.settings.kinds import Fraction, Side
+from common.settings.training import AugmentSettings, OfflineSettings, TiledTrainSettings
 
 Pipeline = list[dict[str, dict[str, Any]]]
 Factor = NonNegativeInt | Literal["auto"]

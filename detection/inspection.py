@@ -17,7 +17,7 @@ from common.display.plots import box_sizes, class_bars
 from common.display.report import Picture, Section, Table
 from common.inspection.findings import Findings, check_leaks, look_at_each, samples, spread
 from common.inspection.imagery import around, read_through, reading_for
-from common.settings import InspectSettings
+from common.settings.inspection import InspectSettings
 
 
 def examine(root: Path, settings: InspectSettings) -> Findings:

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from common.card import ModelCard
 from common.data.labels.dataset import true_counts
-from common.data.provenance import imagery_facts
 from common.data.splits import is_generated
 from common.display.report import Evaluation
 from common.training.box_data import load_box_data
 from common.training.class_weights import class_weights
+from common.training.facts import imagery_facts
 from common.training.task import Batch, validation_batches
 from detection.config import TrainConfig
 from detection.data import BoxBatches

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from common.errors import command
-from common.settings import parse_training
+from common.settings.training import parse_training
 from detection.config import TrainConfig
 
 

@@ -20,7 +20,7 @@ def load(*checkpoints: str | Path, conf: float | None = None, **options: Any) ->
     from common.config import resolve
     from common.inference.loading import open_models
     from common.inference.predictors import make_predictor
-    from common.settings import ModelOptions
+    from common.settings.running import ModelOptions
 
     if not checkpoints:
         raise UserError("Give at least one checkpoint.")

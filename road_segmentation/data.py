@@ -11,7 +11,7 @@ from common.masks.coding import Coding, survey_masks
 from common.masks.data import MaskData
 from common.masks.drawn import find_labelled
 from common.masks.samples import Sample, mask_files, pair_folders
-from common.settings import LabelSettings
+from common.settings.data import LabelSettings
 from road_segmentation.config import TrainConfig
 
 CLASSES = [Category(id=0, name="background", colour="#000000"), Category(id=1, name="road", colour="#ff3b30")]

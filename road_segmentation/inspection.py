@@ -4,7 +4,7 @@ from pathlib import Path
 
 from common.inspection.findings import Findings
 from common.inspection.masks import examine_masks
-from common.settings import InspectSettings
+from common.settings.inspection import InspectSettings
 from road_segmentation.config import TrainConfig
 from road_segmentation.data import read_labels
 

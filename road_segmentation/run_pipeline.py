@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from common.errors import UserError, command
-from common.settings import parse_training
+from common.settings.training import parse_training
 from road_segmentation.config import PipelineConfig, PredictRoadsSettings, TrainConfig
 
 

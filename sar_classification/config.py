@@ -6,7 +6,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from common.config import Settings
-from common.settings import BelowOne, Fraction, ModelSettings, OfflineSettings, TrainSettings
+from common.settings.kinds import BelowOne, Fraction
+from common.settings.running import ModelSettings
+from common.settings.training import OfflineSettings, TrainSettings
 
 
 class ChipAugment(Settings):

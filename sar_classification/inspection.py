@@ -11,7 +11,7 @@ from common.display.draw import sheet
 from common.display.plots import class_bars
 from common.display.report import Picture, Section, Table
 from common.inspection.findings import Findings, look_at_each, samples
-from common.settings import InspectSettings
+from common.settings.inspection import InspectSettings
 from sar_classification.chips import decode_chips, fit_reading, read_values
 from sar_classification.duplicates import scene_groups
 from sar_classification.labels import read_splits

@@ -8,7 +8,7 @@ import numpy as np
 from common.card import ModelCard
 from common.inference.backends import Backend
 from common.inference.views import View, views_of
-from common.settings import ModelOptions
+from common.settings.running import ModelOptions
 from common.threads import ordered_map
 from sar_classification.chips import ChipReading, one_band, read_values
 

@@ -8,7 +8,7 @@ from common.display.report import Evaluation, Picture, Section, publish_evaluati
 from common.inference.loading import open_models
 from common.scoring.confusion import Confusion
 from common.scoring.evidence import Tally
-from common.settings import EvaluateSettings
+from common.settings.running import EvaluateSettings
 from sar_classification.data import ChipSet, chip_name, load_split
 from sar_classification.labels import read_splits
 from sar_classification.predictor import BATCH, ChipPredictor, card_reading

@@ -15,7 +15,7 @@ from common.checkpoint import initial_network
 from common.data.splits import is_generated
 from common.display.report import Evaluation
 from common.inference.backends import TorchBackend
-from common.settings import ModelOptions
+from common.settings.running import ModelOptions
 from common.training.task import Batch
 from sar_classification.augmentation import augment_chips
 from sar_classification.config import TrainConfig

@@ -17,7 +17,7 @@ from common.masks.coding import Coding, given_coding, survey_masks
 from common.masks.data import MaskData
 from common.masks.drawn import drawn_coding, drawn_names, find_labelled, has_bare_ground
 from common.masks.samples import CLASS_NAMES, Sample, mask_files
-from common.settings import LabelSettings
+from common.settings.data import LabelSettings
 from common.tiling import Rect
 from segmentation.config import TrainConfig
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from common.inspection.findings import Findings
 from common.inspection.masks import examine_masks
-from common.settings import InspectSettings
+from common.settings.inspection import InspectSettings
 from segmentation.config import TrainConfig
 from segmentation.data import read_labels
 

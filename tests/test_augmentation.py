@@ -15,7 +15,7 @@ from common.data.labels.dataset import LabelledImage
 from common.data.store import Store
 from common.masks.data import CropBatches
 from common.masks.settings import MaskTrainSettings
-from common.settings import AugmentSettings, ColourSettings
+from common.settings.training import AugmentSettings, ColourSettings
 from common.training.augment import draw_views, jitter_colour, sampling_grid, warp
 from detection.config import TrainConfig
 from detection.data import BoxBatches

@@ -11,7 +11,7 @@ from common.data.painter import paint
 from common.inference import export, loading
 from common.inference.backends import OnnxBackend
 from common.inference.loading import StoredModel
-from common.settings import ModelOptions
+from common.settings.running import ModelOptions
 from tests.helpers import overflight, save_image
 
 PIXELS = paint(np.random.default_rng(5), 512, 512).pixels

@@ -7,7 +7,7 @@ from PIL import Image
 
 from common.data.labels.formats import read_boxes
 from common.data.splits import find_data
-from common.settings import LabelSettings
+from common.settings.data import LabelSettings
 from tests.helpers import TINY_DETECTOR, coco_set, noise, overflight, real_data, save_image
 
 

@@ -14,7 +14,7 @@ from common.card import Category, ModelCard, TaskName
 from common.checkpoint import load_checkpoint
 from common.display.report import Evaluation
 from common.errors import UserError
-from common.settings import TrainSettings
+from common.settings.training import TrainSettings
 from common.training import loop
 from common.training.learner import Learner, build_optimizer
 from common.training.loop import fit

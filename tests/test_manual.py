@@ -70,7 +70,7 @@ def test_the_manuals_commands_parse_and_its_links_lead_somewhere(page, monkeypat
         raise Parsed
 
     monkeypatch.setattr(config, "read_flags", stop)
-    monkeypatch.setattr("common.settings.read_flags", stop)
+    monkeypatch.setattr("common.settings.training.read_flags", stop)
     blocks = "".join(re.findall(r"```bash\n(.*?)```", text, re.DOTALL)).replace("\\\n", " ")
     for words in (shlex.split(line, comments=True) for line in blocks.splitlines()):
         script = next((at for at, word in enumerate(words) if re.fullmatch(r"\w+/\w+\.(py|sh)", word)), None)

@@ -21,7 +21,7 @@ from common.data.imagery import FILL
 from common.data.labels.formats import read_boxes
 from common.errors import UserError
 from common.geo import reproject
-from common.settings import LabelSettings
+from common.settings.data import LabelSettings
 from common.training.box_data import load_box_data
 from detection.config import TrainConfig as DetectionConfig
 from detection.data import BoxBatches

@@ -5,7 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from common.settings import BelowOne, ColourSettings, LabelledTrainSettings, OfflineSettings, Side
+from common.settings.kinds import BelowOne, Side
+from common.settings.training import ColourSettings, LabelledTrainSettings, OfflineSettings
 
 
 class YoloAugment(ColourSettings):

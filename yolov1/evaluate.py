@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from common.config import parse
 from common.errors import command
-from common.settings import EvaluateLabelsSettings
+from common.settings.running import EvaluateLabelsSettings
 
 
 @command

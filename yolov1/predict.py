@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from common.config import parse
 from common.errors import command
-from common.settings import PredictBoxesSettings
+from common.settings.running import PredictBoxesSettings
 
 
 @command

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from common.backbones import early_parameters
 from common.card import ModelCard
 from common.checkpoint import initial_network
-from common.data.provenance import reading_facts
 from common.data.splits import is_generated
 from common.display.report import Evaluation
 from common.scoring.voc import add_voc_scores
 from common.training.box_data import load_box_data
+from common.training.facts import reading_facts
 from common.training.task import Batch
 from yolov1.config import TrainConfig
 from yolov1.data import GridBatches, apply_views

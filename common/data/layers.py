@@ -10,7 +10,7 @@ import shapely
 
 from common.errors import UserError, first_line
 from common.files import find_files, is_clutter, read_text
-from common.settings import LabelSettings
+from common.settings.data import LabelSettings
 
 _SUFFIXES = (".gpkg", ".geojson", ".shp", ".json")
 _BEGINNINGS = {".gpkg": b"SQLite format 3", ".shp": b"\0\0\x27\x0a"}

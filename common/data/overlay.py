@@ -16,7 +16,7 @@ from common.data.splits import split_named, split_of
 from common.errors import UserError, some
 from common.files import find_files
 from common.geo import Grid, reproject
-from common.settings import LabelSettings
+from common.settings.data import LabelSettings
 
 _AREA_NAME = re.compile(r"(^|[\W_])labell?ed[\W_]?areas?$|^aoi$", re.IGNORECASE)
 # A longer outline is cut to each raster's surroundings, or every tile would hold all of it.

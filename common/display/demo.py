@@ -26,7 +26,7 @@ from common.inference.predictor import open_scene
 from common.inference.predictors import AnyPredictor, Classifier, make_predictor
 from common.inference.survey import Input
 from common.inference.thumbnail import Thumbnail
-from common.settings import DemoSettings
+from common.settings.running import DemoSettings
 
 # By content, not by name: formats such as VRT would read other files of this machine.
 _UPLOADS = {"GTiff": (".tif", ".tiff"), "PNG": (".png",), "JPEG": (".jpg", ".jpeg"), "JP2OpenJPEG": (".jp2",)}

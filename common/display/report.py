@@ -14,7 +14,7 @@ import numpy as np
 from common.card import GENERATED_NOTE, ModelCard
 from common.files import read_text, write_text
 from common.scoring.evidence import EVIDENCE_FILE, Part, save_evidence
-from common.settings import EvaluateSettings
+from common.settings.running import EvaluateSettings
 from common.threads import is_first_process
 
 Table = dict[str, dict[str, Any]]

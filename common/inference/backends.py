@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from common.device import autocast, is_out_of_memory, to_unit_range
 from common.errors import UserError, require
-from common.settings import Precision
+from common.settings.kinds import Precision
 from common.threads import cpu_cores
 
 

@@ -22,7 +22,7 @@ from common.inference.predictor import Progress
 from common.inference.survey import Input, survey
 from common.inference.thumbnail import Thumbnail
 from common.inference.vectors import VECTOR_SUFFIXES, check_vector_target, vector_file
-from common.settings import PredictBoxesSettings
+from common.settings.running import PredictBoxesSettings
 
 Results = Sequence[tuple[Input, Detections]]
 

@@ -14,7 +14,7 @@ from common.inference.backends import Backend
 from common.inference.join import join_tiles
 from common.inference.predictor import Job, Predictor, Progress, Source, Tile, pad_tile
 from common.inference.views import View
-from common.settings import ModelOptions
+from common.settings.running import ModelOptions
 
 SCORING_FLOOR = 0.001
 DEFAULT_CONFIDENCE = 0.25

@@ -19,7 +19,7 @@ from common.files import atomic
 from common.inference.backends import OnnxBackend, OpenVinoBackend, TorchBackend
 from common.inference.boxes import score_floors
 from common.inference.torchscript import save_traced
-from common.settings import ExportSettings
+from common.settings.running import ExportSettings
 
 _ONNX_SIDE = 512
 # The newest that the ONNX Runtime 1.17 of QGIS's Deepness reads.

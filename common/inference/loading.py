@@ -11,7 +11,7 @@ from common.device import choose_device
 from common.errors import UserError, first_line, require
 from common.inference.backends import Backend, OnnxBackend, OpenVinoBackend, TorchBackend
 from common.inference.torchscript import is_traced, read_traced
-from common.settings import ModelOptions
+from common.settings.running import ModelOptions
 
 # Converting takes some seconds once, which less work than this does not earn back.
 _WORTH_CONVERTING_PIXELS = 8e6

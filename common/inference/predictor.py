@@ -15,12 +15,12 @@ from torch import Tensor
 from common.card import ModelCard
 from common.data.decode import Decoded
 from common.data.imagery import FILL, Reading, Scene
-from common.data.provenance import prediction_reading
+from common.data.reading import prediction_reading
 from common.errors import UserError
 from common.inference.backends import Backend
 from common.inference.thumbnail import Thumbnail
 from common.inference.views import View, views_of
-from common.settings import ModelOptions
+from common.settings.running import ModelOptions
 from common.threads import ordered_map, prefetch
 from common.tiling import Rect, Tiling, round_up
 

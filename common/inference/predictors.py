@@ -12,7 +12,7 @@ from common.card import ModelCard
 from common.inference.boxes import BoxPredictor
 from common.inference.loading import StoredModel
 from common.inference.masks import MaskPredictor
-from common.settings import ModelOptions
+from common.settings.running import ModelOptions
 
 
 class Classifier(Protocol):

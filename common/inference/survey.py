@@ -14,7 +14,7 @@ from common.errors import UserError
 from common.files import IMAGE_SUFFIXES, find_files
 from common.geo import Grid
 from common.inference.predictor import open_scene, resampling_factor
-from common.settings import PredictSettings
+from common.settings.running import PredictSettings
 
 _FILE_SUFFIXES = {*IMAGE_SUFFIXES, ".json", ".csv", ".gpkg", ".geojson", ".shp", ".kml", ".txt", ".xlsx", ".parquet"}
 

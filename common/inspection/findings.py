@@ -20,7 +20,7 @@ from common.display.report import Picture, Section, Table, format_table, write_p
 from common.errors import UserError
 from common.files import write_csv
 from common.masks.samples import NoMasks, find_samples
-from common.settings import InspectSettings
+from common.settings.inspection import InspectSettings
 from common.threads import cpu_cores, ordered_map
 
 _SHOWN_FAULTS = 20

@@ -9,11 +9,11 @@ from rasterio.windows import Window
 from common.data.decode import strips, window_of
 from common.data.faults import checking
 from common.data.imagery import ANY_VALUES, Reading, Scene
-from common.data.provenance import fit_reading
+from common.data.reading import fit_reading
 from common.data.splits import Labelled
 from common.display.draw import shrink
 from common.inspection.findings import likeness
-from common.settings import ImagerySettings
+from common.settings.data import ImagerySettings
 from common.tiling import Rect
 
 SHOWN_SIDE = 1024

@@ -17,7 +17,7 @@ from common.inspection.imagery import around, read_through, reading_for
 from common.masks.coding import Coding
 from common.masks.data import mask_census, open_labels
 from common.masks.samples import Sample
-from common.settings import InspectSettings
+from common.settings.inspection import InspectSettings
 
 
 def examine_masks(

@@ -18,7 +18,7 @@ from common.card import NO_CLASS, Category
 from common.data.decode import Decoded, all_of, decode_frame, frame_of, inside, strips, window_of
 from common.data.imagery import ANY_VALUES, FILL, Reading, Scene, open_raster, with_companions
 from common.data.partition import Partition, partition
-from common.data.provenance import fit_reading
+from common.data.reading import fit_reading
 from common.data.store import Piece, Store
 from common.errors import UserError
 from common.geo import Grid

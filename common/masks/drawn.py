@@ -18,7 +18,7 @@ from common.data.splits import split_of
 from common.errors import UserError, some
 from common.masks.coding import Coding
 from common.masks.samples import Drawing, NoMasks, Sample, find_samples, pair_folders
-from common.settings import LabelSettings
+from common.settings.data import LabelSettings
 from common.tiling import Rect
 
 # Less bare ground than this is the slivers between polygons that were meant to touch.

@@ -14,7 +14,7 @@ from common.card import NO_CLASS
 from common.checkpoint import load_checkpoint
 from common.data.decode import Decoded
 from common.data.partition import scored_split
-from common.data.provenance import prediction_reading
+from common.data.reading import prediction_reading
 from common.data.splits import is_generated, split_named
 from common.data.store import Store
 from common.display.report import Section, format_table, publish_evaluation

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from common.card import NO_CLASS
 from common.data.copies import copy_suffix, refuse_scenes, save_copy
-from common.data.provenance import keep_stretch
+from common.data.reading import keep_stretch
 from common.data.splits import mark_like
 from common.display.draw import draw_mask, save_picture, sheet, shrink, with_legend
 from common.files import new_folder, write_text

@@ -4,15 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from common.settings import (
-    AugmentSettings,
-    EvaluateLabelsSettings,
-    Fraction,
-    OfflineSettings,
-    PredictSettings,
-    Side,
-    TiledTrainSettings,
-)
+from common.settings.kinds import Fraction, Side
+from common.settings.running import EvaluateLabelsSettings, PredictSettings
+from common.settings.training import AugmentSettings, OfflineSettings, TiledTrainSettings
 
 LossName = Literal["cross_entropy", "bce", "focal", "dice", "squared_dice", "lovasz", "boundary"]
 Decoder = Literal[

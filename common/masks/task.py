@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from common.card import ModelCard, TaskName
 from common.checkpoint import Pretrained, initial_network
-from common.data.provenance import imagery_facts
 from common.data.splits import is_generated
 from common.display.report import Evaluation
 from common.errors import UserError
@@ -19,9 +18,10 @@ from common.masks.losses import MaskLoss
 from common.masks.networks import MaskNetwork
 from common.masks.scoring import ExtraScore, score_masks
 from common.masks.settings import MaskTrainSettings
-from common.settings import ModelOptions
+from common.settings.running import ModelOptions
 from common.training.augment import jitter_colour, sampling_grid, warp
 from common.training.class_weights import class_weights
+from common.training.facts import imagery_facts
 from common.training.task import Batch, validation_batches
 
 

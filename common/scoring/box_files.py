@@ -6,14 +6,14 @@ from common import team
 from common.data.labels.decode import as_stored, box_census, check_boxes, decode_images, relabel, whole_images
 from common.data.labels.formats import read_boxes
 from common.data.partition import scored_split
-from common.data.provenance import prediction_reading
+from common.data.reading import prediction_reading
 from common.data.splits import find_data, is_generated, merge_val
 from common.display.report import publish_evaluation
 from common.inference.boxes import SCORING_FLOOR, BoxPredictor
 from common.inference.loading import open_models
 from common.scoring.box_report import evaluate_boxes
 from common.scoring.voc import add_voc_scores
-from common.settings import EvaluateLabelsSettings
+from common.settings.running import EvaluateLabelsSettings
 
 
 def evaluate_box_files(settings: EvaluateLabelsSettings, task: str) -> None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from common.settings import AugmentSettings, ColourSettings
+from common.settings.training import AugmentSettings, ColourSettings
 
 
 def draw_views(rng: np.random.Generator, count: int, settings: AugmentSettings, any_angle: bool = False) -> np.ndarray:

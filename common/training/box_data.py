@@ -19,7 +19,7 @@ from common.data.labels.dataset import BoxDataset, LabelledImage
 from common.data.labels.decode import as_stored, box_census, check_boxes, decode_images, learnable, whole_images
 from common.data.labels.formats import read_boxes
 from common.data.partition import partition
-from common.data.provenance import fit_reading, keep_stretch
+from common.data.reading import fit_reading, keep_stretch
 from common.data.splits import find_data, mark_like, merge_val, pick_split
 from common.data.store import Store
 from common.display.report import Evaluation
@@ -27,7 +27,8 @@ from common.errors import UserError
 from common.inference.backends import TorchBackend
 from common.inference.boxes import SCORING_FLOOR, BoxPredictor
 from common.scoring.box_report import evaluate_boxes
-from common.settings import LabelledTrainSettings, ModelOptions
+from common.settings.running import ModelOptions
+from common.settings.training import LabelledTrainSettings
 
 
 @dataclass

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from common.errors import refuse_unknown_classes
-from common.settings import TiledTrainSettings
+from common.settings.training import TiledTrainSettings
 
 
 def class_weights(shares: np.ndarray, names: Sequence[str], settings: TiledTrainSettings) -> Tensor:

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_map_only
 from common import team
 from common.device import autocast, training_precision
 from common.errors import first_line
-from common.settings import TrainSettings
+from common.settings.training import TrainSettings
 from common.training.graphs import Pass, capture_network, capture_pass
 from common.training.task import Batch, Task
 

@@ -18,7 +18,7 @@ from common.config import merge, resolve
 from common.device import choose_device, is_out_of_memory, training_precision, tune_for_training, without_autotuning
 from common.display.report import Evaluation, publish
 from common.errors import UserError
-from common.settings import AUTO, TrainSettings
+from common.settings.training import AUTO, TrainSettings
 from common.threads import prefetch
 from common.training.clock import Clock
 from common.training.learner import Learner

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from common.device import DTYPES
-from common.settings import Precision
+from common.settings.kinds import Precision
 from common.training.task import Task
 
 GIB = 1 << 30

@@ -15,7 +15,7 @@ from common.checkpoint import Checkpoint, load_checkpoint
 from common.data.hold_out import SPLIT_FILE, HeldOut
 from common.errors import UserError
 from common.files import write_csv, write_text
-from common.settings import AUTO, TrainSettings
+from common.settings.training import AUTO, TrainSettings
 
 # These say how long and where a run goes on, not what it learns from.
 _FREE_ON_RESUME = {

@@ -2,7 +2,7 @@
 
 import math
 
-from common.settings import TrainSettings
+from common.settings.training import TrainSettings
 
 
 def rate_factor(settings: TrainSettings, progress: float, plateau_drops: int = 0) -> float:

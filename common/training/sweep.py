@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from common.config import merge, nest, resolve
 from common.errors import UserError
-from common.settings import TrainSettings
+from common.settings.training import TrainSettings
 
 S = TypeVar("S", bound=TrainSettings)
 

@@ -10,7 +10,7 @@ from common.card import ModelCard
 from common.data.hold_out import HeldOut
 from common.data.store import Store
 from common.display.report import Evaluation
-from common.settings import TiledTrainSettings
+from common.settings.training import TiledTrainSettings
 
 Batch = dict[str, Tensor]
 

@@ -19,7 +19,7 @@ from common.data.labels.finder import ImageFinder
 from common.data.splits import split_named, unwrap
 from common.errors import UserError, some
 from common.files import IMAGE_SUFFIXES, find_files, is_clutter
-from common.settings import LabelSettings
+from common.settings.data import LabelSettings
 
 
 @dataclass

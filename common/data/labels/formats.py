@@ -10,7 +10,7 @@ from common.data.overlay import labelled_areas
 from common.data.splits import mark_like, split_named
 from common.errors import UserError
 from common.files import find_files, new_folder, subfolders
-from common.settings import LabelSettings
+from common.settings.data import LabelSettings
 
 # Layers come before tables, since a table beside them is most often an export of their fields.
 _READERS = coco.read, yolo.read, voc.read, vector.read, table.read

@@ -1,82 +1,22 @@
-"""The settings that every task's scripts have."""
+"""The settings of training and of offline augmentation that the tasks share."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    field_validator,
-)
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from common.card import TaskName
 from common.config import Settings, find_config, read_flags, resolve
 from common.errors import UserError
+from common.settings.data import ImagerySettings, LabelSettings
+from common.settings.kinds import BelowOne, Fraction, Side
 from common.threads import is_first_process
 
 AUTO = 0
 """The batch size that stands for "as many as fit"."""
 
+
 T = TypeVar("T", bound="TrainSettings")
-Fraction = Annotated[float, Field(ge=0, le=1)]
-BelowOne = Annotated[float, Field(ge=0, lt=1)]
-Side = Annotated[int, Field(ge=32, multiple_of=32)]
-Precision = Literal["fp32", "fp16", "bf16"]
-BackendName = Literal["auto", "torch", "openvino", "onnx"]
-
-
-def _rising(limits: tuple[float, float]) -> tuple[float, float]:
-    if limits[0] >= limits[1]:
-        raise ValueError("give the low value, then a higher one")
-    return limits
-
-
-Limits = Annotated[tuple[float, float], AfterValidator(_rising)]
-
-
-class ImagerySettings(Settings):
-    bands: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] | None = None
-    """Numbers, from 1, of the bands to use, with red, green and blue first. By default the file's own tags decide."""
-    stretch: Limits | None = None
-    """The values of 16-bit and float images to show as black and white. By default, fitted in training."""
-    pixel_size: PositiveFloat | None = None
-    """Metres a pixel of the images, where their georeference is missing or wrong."""
-
-
-class LabelSettings(ImagerySettings):
-    labels: list[Path] = []
-    """Label files or folders that are not in the data's folder, such as the vector layers of a raster."""
-    layers: list[str] = []
-    """The vector layers to use. By default, all."""
-    class_field: str | None = None
-    """The layers' field that holds the class. By default one named like "class", or else each layer is a class."""
-    labelled_area: Path | None = None
-    """Polygons around the ground that is fully labelled; the rest is left out. By default, a layer named so."""
-    line_width: PositiveFloat | None = None
-    """Metres that lines are wide."""
-    point_size: PositiveFloat | None = None
-    """Metres across the square around each point."""
-    clip_boxes: bool = False
-    """Cut boxes to their image however far outside it they reach, and not only by a rounding error."""
-
-    @field_validator("labels", "layers", mode="before")
-    @classmethod
-    def _one_or_more(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
-
-    def labelling(self) -> dict[str, Any]:
-        """What a model card keeps, so that evaluation reads labels as training did."""
-        kept = "class_field", "line_width", "point_size", "clip_boxes"
-        return {name: value for name in kept if (value := getattr(self, name))}
-
-    def as_in_training(self, labelling: dict[str, Any]) -> Self:
-        return self.model_copy(update=LabelSettings.model_validate(labelling).labelling() | self.labelling())
 
 
 class ColourSettings(Settings):
@@ -215,109 +155,6 @@ class OfflineSettings(Settings):
                 f"{self.out} is inside the data set, and would be read as part of it. Choose another --out."
             )
         return self.out
-
-
-class ModelOptions(ImagerySettings):
-    """How a trained model is run. Unset values come from its card."""
-
-    device: str = "auto"
-    """auto (CUDA, then MPS, then CPU), cpu, mps, cuda or cuda:N."""
-    backend: BackendName = "auto"
-    """What runs a checkpoint. On a CPU, auto takes the fastest installed one for the amount of work."""
-    precision: Precision = "fp32"
-    tta: bool = False
-    """Combine the eight flips and turns."""
-    tta_scales: Annotated[list[Annotated[float, Field(ge=0.25, le=4)]], Field(min_length=1)] = [1.0, 0.8, 1.25]
-    """The scales that a detector's views take in turn."""
-    resample: bool = True
-    """Resample scenes to the pixel size that the model was trained on."""
-    tile_size: Side | None = None
-    """Largest side of a tile."""
-    overlap: Annotated[int, Field(ge=0, multiple_of=32)] | None = None
-    """Pixels that neighbouring tiles share."""
-    batch_size: PositiveInt | None = None
-    """Tiles in one pass."""
-
-
-class ModelSettings(ModelOptions):
-    checkpoint: list[Path]
-    """A checkpoint or an exported model; several make an ensemble."""
-
-
-class EvaluateSettings(ModelSettings):
-    """Score a model on labelled data, and write metrics.json and report.html."""
-
-    data: str
-    """The data set's folder."""
-    split: str = "val"
-    """train, val, test or all."""
-    out: Path
-    """The folder for the results."""
-
-
-class EvaluateLabelsSettings(EvaluateSettings, LabelSettings):
-    """Score a model on labelled images, and write metrics.json and report.html."""
-
-
-class PredictSettings(ModelSettings):
-    input: Path
-    """An image or scene, or a folder of them."""
-    out: Path
-    """A file, whose extension picks the format, or a folder for one result an input."""
-    overlays: bool | None = None
-    """Draw the results on the images. By default, only when --out is a folder."""
-
-
-class PredictBoxesSettings(PredictSettings):
-    """Find objects in images or whole scenes, and write COCO results (.json), .csv, .gpkg or .geojson."""
-
-    conf: Fraction | None = None
-    """The score floor. By default the model's own, and 0.001 for COCO results."""
-    iou: Fraction | None = None
-    """Boxes of one class that overlap by more than this are one object. By default the model's own."""
-    image_ids: Path | None = None
-    """A COCO-style list of images, which gives COCO results their image ids."""
-    format: Literal["json", "csv", "gpkg", "geojson"] | None = None
-    """The format of the results in a folder. By default gpkg for georeferenced inputs, and csv for others."""
-
-
-class ExportSettings(Settings):
-    """Export a checkpoint for another runtime, and check that it gives the same outputs."""
-
-    checkpoint: Path
-    format: Literal["onnx", "openvino", "torchscript", "ultralytics"]
-    out: Path
-    """A file, or a folder to put it in."""
-    tile_size: Side | None = None
-    """The one size of input that it takes. By default 512 for ONNX, and any size for the others."""
-
-
-class InspectSettings(LabelSettings):
-    """Count a data set's classes, draw its labels, and list its faults and what its splits share."""
-
-    positional = ("path",)
-    path: Path
-    """A data set's folder, or a raster that has --labels."""
-    task: TaskName | None = None
-    """Whose data it is. By default told from the files; vector layers are taken as boxes."""
-    config: str | None = None
-    """A training config, for the classes of colour masks."""
-    out: Path | None = None
-    """The folder for report.html and faults.csv. By default, inspection/NAME."""
-
-    def over_config(self, schema: type[T]) -> T:
-        given = self.model_dump(include=set(LabelSettings.model_fields), exclude_unset=True)
-        return resolve(
-            schema, find_config(self.config) if self.config else None, given | {"data": str(self.path), "model": ""}
-        )
-
-
-class DemoSettings(ModelSettings):
-    """Try models in a browser, on a page that only this machine can reach."""
-
-    port: Annotated[int, Field(ge=1, le=65535)] | None = None
-    """By default, the first free one from 7860."""
-    max_upload_mb: PositiveInt = 200
 
 
 def parse_training(schema: type[T], argv: Sequence[str] | None, default: str) -> T:

@@ -1,10 +1,9 @@
-"""What a model card records about the training images, and how it applies to other images."""
+"""The bands and the stretch that images are read with: fitted in training, and applied from a model card."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import shapely
@@ -14,10 +13,9 @@ from common.card import ModelCard
 from common.data.decode import all_of, frame_of, inside
 from common.data.imagery import ANY_VALUES, Reading, Scene
 from common.data.splits import Labelled
-from common.data.store import Store
 from common.errors import UserError
 from common.files import read_json, write_text
-from common.settings import ImagerySettings, LabelSettings, TiledTrainSettings
+from common.settings.data import ImagerySettings
 from common.tiling import Rect
 
 _STRETCH_FILE = "stretch.json"
@@ -92,24 +90,3 @@ def prediction_reading(card: ModelCard, settings: ImagerySettings) -> Reading:
     if bands and len(bands) != card.band_count and (len(bands), card.band_count) != (1, 3):
         raise UserError(f"The model takes {card.band_count} bands, and --bands names {len(bands)}.")
     return Reading(bands, card.band_count, settings.stretch, settings.pixel_size, tuple(card.stretch or ()))
-
-
-def reading_facts(reading: Reading, settings: LabelSettings) -> dict[str, Any]:
-    """The card's fields that say how the training files were read."""
-    return {
-        "bands": reading.bands or "rgb",
-        "band_count": reading.band_count,
-        "stretch": reading.deep_stretch or None,
-        "labelling": settings.labelling(),
-    }
-
-
-def imagery_facts(store: Store, reading: Reading, settings: TiledTrainSettings) -> dict[str, Any]:
-    """The card's fields that follow from the training images and settings."""
-    sizes = [size for size in store.pixel_sizes if size]
-    return (
-        settings.model_dump(include={"zoom", "tile_size", "overlap", "val_fraction"})
-        | reading_facts(reading, settings)
-        | ({"bands": "grey"} if store.grey and not reading.bands else {})
-        | {"pixel_size": (min(sizes), max(sizes)) if len(sizes) == len(store) else None}
-    )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from common.boxes import areas, intersect, sizes, to_centred, transform
 from common.data.imagery import FILL
 from common.data.labels.dataset import LabelledImage
 from common.data.store import Piece, Store
+from common.tiling import round_up
 from common.training.augment import canvas_side, draw_views, sampling_grid, warp
 from common.training.task import Batch
 from detection.config import TrainConfig
@@ -22,14 +24,21 @@ from detection.regions import class_shares, find_regions, repeat_factors
 # Less of an object than this is background; the parts that tile borders leave in prediction are larger.
 _LEAST_VISIBLE = 0.2
 _LEAST_SIDE = 2
+_TRIAL_BATCHES, _SPARE_BOXES = 24, 1.4
 
 
 class BoxBatches:
     """Images keep their own scale, so a large one gives as many crops an epoch as it holds."""
 
     def __init__(
-        self, images: Sequence[LabelledImage], store: Store, names: Sequence[str], config: TrainConfig
+        self,
+        images: Sequence[LabelledImage],
+        store: Store,
+        names: Sequence[str],
+        config: TrainConfig,
+        fixed: bool = False,
     ) -> None:
+        """`fixed` gives every batch the same shapes, as a CUDA graph needs."""
         self._images, self._store, self._config = images, store, config
         reach = config.crop_size / config.zoom
         self._regions = regions = find_regions(images, store, len(names), reach)
@@ -41,6 +50,12 @@ class BoxBatches:
         )
         self._pastes = config.augment.paste * (reach / 512) ** 2
         self._looks = Looks(config.augment, names)
+        self._side, self._most_boxes = 0, 0
+        if fixed:
+            self._side = canvas_side(np.eye(2)[None] * (1 + config.augment.scale) / config.zoom, config.crop_size)
+            rng = np.random.default_rng(0)
+            trials = islice((batch for _ in range(_TRIAL_BATCHES) for batch in self.epoch(rng, 0)), _TRIAL_BATCHES)
+            self._most_boxes = round_up(int(_SPARE_BOXES * max(len(batch["targets"]) for batch in trials)) + 1, 128)
 
     def epoch(self, rng: np.random.Generator, progress: float) -> Iterator[Batch]:
         augment = self._config.augment
@@ -68,7 +83,7 @@ class BoxBatches:
     def _batch(self, rng: np.random.Generator, groups: list[list[int]]) -> Batch:
         crop = self._config.crop_size
         views = draw_views(rng, len(groups), self._config.augment) / self._config.zoom
-        side = canvas_side(views, crop)
+        side = self._side or canvas_side(views, crop)
         pieces, patches, targets, looks = [], [], [], []
         patch_bounds = np.zeros((len(groups), MOST_PASTES, 4))
         for canvas, (group, view) in enumerate(zip(groups, views, strict=True)):
@@ -90,10 +105,17 @@ class BoxBatches:
             rows = np.column_stack([np.full(len(objects), canvas), objects[:, 0], to_centred(visible) / crop])
             targets.append(rows[kept])
             looks.append(self._looks.draw(rng, objects[kept, 0].astype(int)))
+        if self._most_boxes:
+            # The very rare batch that has more boxes than room gives up its densest crops.
+            while sum(map(len, targets)) > self._most_boxes:
+                densest = int(np.argmax([len(own) for own in targets]))
+                targets[densest], patch_bounds[densest] = targets[densest][:0], 0
+                pieces = [piece for piece in pieces if piece.canvas != densest]
+            targets.append(np.zeros((self._most_boxes - sum(map(len, targets)), 6)))
         # A target is a box's crop, its class, and its centre and size as fractions of the crop.
         arrays = {"views": views, "targets": np.concatenate(targets), "looks": np.array(looks)}
         batch = {"canvases": self._store.compose(pieces, len(groups), side, FILL)}
-        if patches:
+        if patches or (self._side and self._rare):
             batch["patches"] = self._store.compose(patches, len(groups), side, FILL)
             arrays["patch_bounds"] = patch_bounds
         return batch | {name: torch.from_numpy(values.astype(np.float32)) for name, values in arrays.items()}

@@ -31,15 +31,15 @@ YOLO_NAME = re.compile(r"yolo(11|12|26|v8)[nsmlx]")
 
 
 class Detector(Network):
-    """In training, what Ultralytics' loss takes; else `[N, 4 + classes, anchors]` of centred boxes and scores."""
+    """In training, what the loss takes; else `[N, 4 + classes, anchors]` of centred boxes and scores."""
 
     model: nn.Sequential
-    """Named as in Ultralytics, whose loss and checkpoints expect the head last in it."""
+    """Named as in Ultralytics, whose checkpoints expect the head last in it."""
 
     def __init__(self, layers: nn.Sequential) -> None:
         super().__init__()
         self.model = layers
-        self._strides = self.head.stride.int().tolist()
+        self.strides = self.head.stride.int().tolist()
         for module in layers.modules():
             if isinstance(module, nn.BatchNorm2d):
                 module.momentum = 0.1  # Ultralytics' 0.03 lags far behind the weights in a short run.
@@ -67,20 +67,28 @@ class Detector(Network):
         # YOLO26's second head, which needs no suppression, scores lower and is used in training only.
         decoded = [
             _decode(boxes(level), scores(level), stride)
-            for level, boxes, scores, stride in zip(levels, self.head.cv2, self.head.cv3, self._strides, strict=True)
+            for level, boxes, scores, stride in zip(levels, self.head.cv2, self.head.cv3, self.strides, strict=True)
         ]
         return torch.cat(decoded, 2)
 
 
+def anchor_points(level: Tensor) -> Tensor:
+    """The `[2, cells]` centres of a level's cells."""
+    rows, columns = (torch.arange(side, device=level.device).float() + 0.5 for side in level.shape[2:])
+    return torch.stack(torch.meshgrid(columns, rows, indexing="xy")).flatten(1)
+
+
+def expected_distances(spreads: Tensor) -> Tensor:
+    """From `[N, 4 * bins, anchors]` logits, the `[N, 4, anchors]` distances to a box's sides, in cells."""
+    if (bins := int(spreads.shape[1]) // 4) == 1:
+        return spreads
+    shares = spreads.reshape(spreads.shape[0], 4, bins, -1).softmax(2)
+    return (shares * torch.arange(bins, device=spreads.device).float()[:, None]).sum(2)
+
+
 def _decode(distances: Tensor, logits: Tensor, stride: int) -> Tensor:
     """One level's boxes, in fp32: half precision cannot tell neighbouring pixels apart across a tile."""
-    bins = int(distances.shape[1]) // 4
-    rows, columns = (torch.arange(side, device=logits.device).float() + 0.5 for side in logits.shape[2:])
-    anchors = torch.stack(torch.meshgrid(columns, rows, indexing="xy")).flatten(1)
-    distances = distances.float().flatten(2)
-    if bins > 1:
-        shares = distances.reshape(distances.shape[0], 4, bins, -1).softmax(2)
-        distances = (shares * torch.arange(bins, device=logits.device).float()[:, None]).sum(2)
+    anchors, distances = anchor_points(logits), expected_distances(distances.float().flatten(2))
     before, after = distances[:, :2], distances[:, 2:]
     boxes = torch.cat([anchors + (after - before) / 2, before + after], 1) * stride
     return torch.cat([boxes, logits.float().flatten(2).sigmoid()], 1)

@@ -23,7 +23,6 @@ from detection.weights import initial_detector
 
 class DetectionTask:
     monitor = "map50_95"
-    fixed_shapes = False
 
     def __init__(self, config: TrainConfig, device: torch.device) -> None:
         self._device = device
@@ -49,7 +48,8 @@ class DetectionTask:
         boxes = true_counts(data.train, len(names)).sum(0)
         self._loss = DetectionLoss(detector, config, class_weights(boxes / boxes.sum(), names, config))
         data.store.keep_on(device)
-        self._batches = BoxBatches(data.train, data.store, names, config)
+        self.fixed_shapes = device.type == "cuda" and config.cuda_graph
+        self._batches = BoxBatches(data.train, data.store, names, config, self.fixed_shapes)
         self.batches_per_epoch = self._batches.count
         self.validation_batches = validation_batches(data.val_store, config)
         self.fingerprint, self.held_out = data.fingerprint, data.held_out

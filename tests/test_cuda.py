@@ -38,7 +38,7 @@ def test_a_failed_capture_falls_back(monkeypatch):
     def fail(*_, **__):
         raise RuntimeError("not capturable")
 
-    monkeypatch.setattr(torch.cuda, "make_graphed_callables", fail)
+    monkeypatch.setattr(torch.cuda, "graph", fail)
     graphed, found = gradients()
     assert not graphed and found.isfinite().all()
 

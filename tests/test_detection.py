@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import requests
 import timm
@@ -16,12 +17,16 @@ from pycocotools.cocoeval import COCOeval
 from safetensors.torch import save_file
 
 from common.card import GENERATED_NOTE, ModelCard
+from common.config import parse
+from common.data.imagery import FILL
 from common.data.labels.dataset import categories
 from common.data.splits import find_data
 from common.errors import UserError
+from common.training.box_data import load_box_data
 from common.transfer import load_matching
 from detection import weights
 from detection.config import TrainConfig
+from detection.data import BoxBatches
 from detection.loss import DetectionLoss
 from detection.models import DetectionModel, build_network
 from tests.helpers import TINY, TINY_DETECTOR, coco_set, metrics, overflight, table
@@ -69,20 +74,62 @@ def test_class_weights_scale_their_class_in_the_loss():
     assert not gradient[:, 0].any() and gradient[:, 1].any()
 
 
+@pytest.mark.parametrize("fixed", [False, True], ids=["as on a CPU", "as on a GPU"])
 @pytest.mark.parametrize("model", ["yolo11n", "yolo26n"])
-def test_outputs_and_loss_are_those_of_ultralytics(model):
+def test_outputs_loss_and_gradients_are_those_of_ultralytics(model, fixed, monkeypatch):
+    monkeypatch.setattr("detection.loss._keeps_shapes", lambda device: fixed)
+    torch.manual_seed(0)
     ours, stock = build_network(card(model)), DetectionModel(f"{model}.yaml", nc=2, verbose=False)
-    images = torch.rand(3, 3, 64, 96)
-    stock.args = type("Gains", (), {"box": 7.5, "cls": 0.5, "dfl": 1.5})
-    stock.load_state_dict(ours.state_dict())
-    expected = stock.loss({"img": images, "batch_idx": TARGETS[:, 0], "cls": TARGETS[:, 1], "bboxes": TARGETS[:, 2:]})[
-        0
-    ]
-    torch.testing.assert_close(
-        DetectionLoss(ours, TrainConfig(data="", model=""))(ours(images), TARGETS), expected.sum() / 3
-    )
+    images = torch.rand(3, 3, 128, 160)
+    stock.args, stock.class_weights = type("Gains", (), {"box": 7.5, "cls": 0.5, "dfl": 1.5}), torch.tensor([0.5, 1.5])
     stock.load_state_dict(ours.state_dict())
     torch.testing.assert_close(ours.eval()(images), stock.eval()(images)[0], atol=1e-3, rtol=1e-4)
+
+    # Boxes of all sizes that overlap, on two of the three images, and outputs that fit some of them well.
+    owners, labels = torch.tensor([0] * 25 + [2] * 15), torch.randint(2, (40,))
+    boxes = torch.cat([0.2 + 0.6 * torch.rand(40, 2), 0.02 + 0.38 * torch.rand(40, 2)], 1)
+    outputs = ours.train()(images)
+    leaves = []
+    for head in outputs.values() if "one2one" in outputs else [outputs]:
+        bins = head["boxes"].shape[1] // 4
+        nearby = -torch.arange(bins).repeat(4)[:, None] * 0.7 if bins > 1 else 3
+        head["boxes"] = (nearby + torch.randn_like(head["boxes"]) / 2).requires_grad_()
+        head["scores"] = torch.randn_like(head["scores"]).requires_grad_()
+        leaves += head["boxes"], head["scores"]
+    expected = stock.init_criterion()(outputs, {"batch_idx": owners, "cls": labels, "bboxes": boxes})[0].sum() / 3
+    targets = torch.cat([torch.column_stack([owners, labels, boxes]), torch.zeros(9 * fixed, 6)])
+    found = DetectionLoss(ours, TrainConfig(data="", model=""), stock.class_weights)(outputs, targets)
+    torch.testing.assert_close(found, expected, rtol=1e-5, atol=0)
+    for gradients in zip(*(torch.autograd.grad(loss, leaves) for loss in (found, expected)), strict=True):
+        assert gradients[1].any()
+        torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-6)
+
+
+def test_a_pass_for_a_graph_has_fixed_shapes_and_never_reads_the_device():
+    """Tensors on the meta device have no values, so anything that depends on them fails."""
+    config = parse(
+        TrainConfig,
+        ["--data", "generated:2", "--crop-size", "64", "--rare-below", "1", "--augment.paste", "99"],
+        "demo/detection.yaml",
+    )
+    data = load_box_data(config, "detection")
+    batches = BoxBatches(data.train, data.store, "abc", config, fixed=True)
+    drawn = [batch for seed in range(3) for batch in batches.epoch(np.random.default_rng(seed), 0)]
+    assert len({tuple((name, value.shape) for name, value in batch.items()) for batch in drawn}) == 1
+    batch, network = (
+        {name: value.to("meta") for name, value in drawn[0].items()},
+        build_network(card("yolo11n")).to("meta"),
+    )
+    DetectionLoss(network, config)(network(batches.crops(batch)), batch["targets"]).backward()
+    assert network.backbone_parameters()[0].grad is not None
+    batches._most_boxes = 3
+    crowded = next(batches.epoch(np.random.default_rng(0), 0))
+    emptied = set(drawn[0]["targets"][:, 0].tolist()) - set(crowded["targets"][:, 0].tolist()) - {0}
+    assert (
+        len(crowded["targets"]) == 3
+        and emptied
+        and all((crowded["canvases"][int(crop)] == FILL).all() for crop in emptied)
+    )
 
 
 def test_it_learns_and_scores_as_pycocotools_does(detector, tmp_path):

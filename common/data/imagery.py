@@ -86,7 +86,8 @@ def open_raster(path: Path) -> DatasetReader:
 def grid_of(dataset: DatasetReader) -> Grid:
     crs = dataset.crs
     # GDAL reads the world file of a JPEG or PNG, but not the .prj that ArcGIS puts beside it.
-    if not crs and not dataset.transform.is_identity and (beside := Path(dataset.name).with_suffix(".prj")).is_file():
+    beside = Path(f"{dataset.name.rpartition('.')[0]}.prj")
+    if not crs and dataset.driver != "MEM" and not dataset.transform.is_identity and beside.is_file():
         with suppress(CRSError):
             crs = CRS.from_wkt(read_text(beside))
     return Grid(dataset.width, dataset.height, crs, dataset.transform)

@@ -52,7 +52,20 @@ def detector(tmp_path_factory, private_cache):
 
 @pytest.fixture(scope="session")
 def land_cover(tmp_path_factory, private_cache):
-    return _train(tmp_path_factory, "segmentation", "--data", "generated:30", "--epochs", 6, "--crop-size", 64)
+    return _train(
+        tmp_path_factory,
+        "segmentation",
+        "--data",
+        "generated:30",
+        "--epochs",
+        6,
+        "--crops-per-epoch",
+        240,
+        "--validate-every",
+        6,
+        "--crop-size",
+        64,
+    )
 
 
 @pytest.fixture(scope="session")

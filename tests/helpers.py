@@ -86,7 +86,11 @@ def coco_set(root, edit=lambda document: None):
 
 
 def small_input(task):
-    return ("--input-img-h", 64, "--input-img-w", 128) if task == "yolov1" else ("--crop-size", 64)
+    return (
+        ("--input-img-h", 64, "--input-img-w", 128)
+        if task == "yolov1"
+        else ("--crop-size", 64, *("--crops-per-epoch", 8) * (task != "sar_classification"))
+    )
 
 
 BRIEF = "--weights", "none", "--batch-size", 2, "--epochs", 1, "--device", "cpu"

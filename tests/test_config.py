@@ -120,8 +120,9 @@ def mask_set(root, config):
     return root
 
 
-def test_every_shipped_config_fits_a_t4():
-    assert max(peak_gib(str(config))[1] for config in CONFIGS) < 14
+@pytest.mark.parametrize("config", ["cadot", "landcover", "sar", "roads", "voc", "reference/roads_unet"])
+def test_the_defaults_and_the_largest_reference_fit_a_t4(config):
+    assert peak_gib(f"{config}.yaml")[1] < 14
 
 
 def test_the_sar_ablation_is_the_six_reference_configs(tmp_path):

@@ -151,7 +151,7 @@ def test_the_reference_flags_and_a_split_off_validation_set(tmp_path, capsys):
         data / "masks",
     )
     overflight("road_segmentation", "train", *flags, *TINY, "--out", tmp_path)
-    assert "1 of its 4 images are held out" in capsys.readouterr().out
+    assert "2 block(s) of ground are held out" in capsys.readouterr().out
     saved = yaml.safe_load((tmp_path / "config.yaml").read_text())
     assert (saved["model"], saved["crop_size"], saved["freeze_to_stride"], saved["on_cpu"]) == ("UNet", 64, 4, {})
 

@@ -104,7 +104,9 @@ def test_small_and_lopsided_clips(predict, tmp_path, shape, flags):
     np.testing.assert_array_equal(
         read_band(predict("segmentation", source, "map.png", *flags)) == 7, pixels[..., 0] > 200
     )
-    assert boxes_in(predict("detection", source, "boxes.csv", *flags)) == [box]
+    np.testing.assert_allclose(
+        boxes_in(predict("detection", source, "boxes.csv", *flags)), [box], atol=0.3 * bool(flags)
+    )  # Views at other scales round.
 
 
 def test_a_dense_tile_has_no_cap(predict, tmp_path):

@@ -48,6 +48,14 @@ class Detector(Network):
     def head(self) -> Detect:
         return self.model[-1]
 
+    def start_small(self) -> None:
+        """Make an untrained head's boxes about two cells wide. They start fifteen wide, which overlaps a tiny object so
+        little that no anchor is given to it."""
+        for branch in self.head.cv2:
+            bias = branch[-1].bias.data.view(4, -1)
+            if bias.shape[1] > 1 and bias.std() == 0:  # A trained head's bins differ.
+                bias -= 0.7 * torch.arange(bias.shape[1])
+
     def class_layers(self) -> list[tuple[nn.Module, int]]:
         return [(branch[-1], 1) for branch in _class_branches(self.head)]
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from common.boxes import areas
 from common.card import ModelCard
 from common.data.labels.dataset import true_counts
 from common.data.splits import is_generated
@@ -19,6 +20,8 @@ from detection.config import TrainConfig
 from detection.data import BoxBatches
 from detection.loss import DetectionLoss
 from detection.weights import initial_detector
+
+_TINY_SIDE = 24
 
 
 class DetectionTask:
@@ -41,6 +44,9 @@ class DetectionTask:
             **imagery_facts(data.store, data.reading, config),
         )
         detector = initial_detector(self.card, config.weights)
+        sides = np.sqrt(areas(np.concatenate([image.boxes for image in data.train]))) * config.zoom
+        if np.percentile(sides, 90) < _TINY_SIDE:
+            detector.start_small()
         self.network: nn.Module = detector.to(device)
         self.backbone = detector.backbone_parameters()
         self.frozen = detector.parameters_to_stride(config.freeze_to_stride * (self.card.band_count == 3))

@@ -29,6 +29,7 @@ from detection.config import TrainConfig
 from detection.data import BoxBatches
 from detection.loss import DetectionLoss
 from detection.models import DetectionModel, build_network
+from detection.task import DetectionTask
 from tests.helpers import TINY, TINY_DETECTOR, coco_set, metrics, overflight, table
 
 
@@ -64,6 +65,14 @@ def test_a_stride_4_head_adds_a_level_and_takes_the_stock_weights(model):
         load_matching(network, weights._behind_a_finer_level(stock.state_dict(), 26), Path(), "ab", "ab")
         torch.testing.assert_close(network.head.cv2[1:].state_dict(), stock.head.cv2.state_dict())
         torch.testing.assert_close(network.model[22].state_dict(), stock.model[22].state_dict())
+
+
+def test_a_set_of_tiny_objects_starts_with_boxes_that_overlap_them(tmp_path):
+    def first_width(zoom):
+        config = TrainConfig(data=str(coco_set(tmp_path)), model="yolo11n", weights=None, zoom=zoom)
+        return DetectionTask(config, torch.device("cpu")).network.eval()(torch.rand(1, 3, 64, 64))[0, 2, 0].item()
+
+    assert (first_width(0.5), first_width(1)) == pytest.approx((16, 120), abs=2)
 
 
 def test_class_weights_scale_their_class_in_the_loss():

@@ -2,12 +2,19 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 import yaml
+from torch.nn import functional
 
+from common.card import ModelCard
 from common.checkpoint import load_checkpoint
+from common.data.labels.dataset import categories
 from common.data.splits import find_data
+from common.inference.backends import Backend
+from common.inference.masks import MaskPredictor
 from common.masks.evaluate import best_thresholds
 from common.scoring.confusion import Confusion
+from common.settings.running import ModelOptions
 from road_segmentation.patches import road_patches
 from tests.helpers import TINY, metrics, noise, overflight, read_band, real_data, save_image, table
 
@@ -171,3 +178,13 @@ def test_the_pipeline_goes_from_data_to_submission(tmp_path):
         tmp_path / "run",
     )
     assert [row["id"] for row in table(tmp_path / "run/submission.csv")][::5] == ["007_0_0", "007_32_16"]
+
+
+def test_padding_does_not_show_at_an_images_edge():
+    class Blur(Backend):
+        def __call__(self, tiles):
+            bright = functional.avg_pool2d(torch.from_numpy(tiles[:, None, ..., 0] > 100).float(), 9, 1, 4) > 0
+            return torch.cat([~bright, bright], 1).float()
+
+    card = ModelCard(task="segmentation", model="", classes=categories(enumerate("ab")))
+    assert not MaskPredictor(card, [Blur()], ModelOptions()).predict(np.zeros((50, 70, 3), np.uint8)).any()

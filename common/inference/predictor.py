@@ -135,7 +135,7 @@ class Predictor(Generic[R]):
             job.thumbnail.paste(pixels[..., :3], rect, job.scale)
         if valid is not None and not valid.any():
             return Tile(job, rect, None, valid)
-        return Tile(job, rect, pad_tile(pixels, self._fixed_side), valid)
+        return Tile(job, rect, pad_tile(pixels, self._fixed_side, self.card.finds_masks), valid)
 
     def _batches(self, tiles: Iterable[Tile]) -> Iterator[list[Tile]]:
         budget = min(backend.batch_pixels for backend in self.backends)
@@ -152,9 +152,13 @@ class Predictor(Generic[R]):
         return list(zip(batch, results, strict=True))
 
 
-def pad_tile(pixels: np.ndarray, fixed_side: int | None = None) -> np.ndarray:
+def pad_tile(pixels: np.ndarray, fixed_side: int | None = None, mirror: bool = False) -> np.ndarray:
+    """Detectors have learned that FILL is nothing. Masks ignore it in training, and may take it for a roof."""
     height, width, channels = pixels.shape
-    padded = np.full((fixed_side or round_up(height), fixed_side or round_up(width), channels), FILL, np.uint8)
+    shape = fixed_side or round_up(height), fixed_side or round_up(width)
+    if mirror:
+        return np.pad(pixels, [(0, shape[0] - height), (0, shape[1] - width), (0, 0)], "symmetric")
+    padded = np.full((*shape, channels), FILL, np.uint8)
     padded[:height, :width] = pixels
     return padded
 

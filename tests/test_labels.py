@@ -138,6 +138,13 @@ def test_yolo_in_the_current_folder(tmp_path, monkeypatch):
     assert [objects[0][0] for objects in contents(".").values()] == ["a", "b"]
 
 
+def test_yolo_output_has_no_second_images_folder_to_mislead_ultralytics(tmp_path):
+    overflight("convert", find_data("generated:2", "detection"), tmp_path / "yolo", "--to", "yolo")
+    assert (tmp_path / "yolo/images/train/train_0000.tif").exists() and (
+        tmp_path / "yolo/labels/train/train_0000.txt"
+    ).exists()
+
+
 def test_convert_leaves_a_full_folder_alone(tmp_path, refusal):
     assert "not empty" in refusal("convert", coco_set(tmp_path), tmp_path, "--to", "yolo")
 

@@ -4,6 +4,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -208,8 +209,10 @@ def write(dataset: BoxDataset, folder: Path) -> None:
         "classes": {category.name: category.id for category in dataset.classes},
         "parents": {category.name: category.id for category in dataset.parents},
     }
-    for split, images in dataset.splits.items():
+    for split, own in dataset.splits.items():
         original[split] = {}
+        # Ultralytics looks for labels beside the last "images" folder of a path.
+        images = [replace(image, name=re.sub(r"(?<![^/])images/", "", image.name)) for image in own]
         copy_images(names_of(images), folder / "images" / split)
         for image, target in zip(images, label_files(images, folder / "labels" / split, ".txt"), strict=True):
             original[split][image.name] = {"id": image.id}

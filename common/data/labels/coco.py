@@ -152,7 +152,7 @@ def _image_finder(source: Path, where: LabelSource) -> Callable[[str], tuple[Pat
                 if len(ending) == 1 or path.is_file():
                     return path, "/".join(ending)
         elsewhere = where.images.find(name, source)
-        return elsewhere and (elsewhere, elsewhere.relative_to(where.images.folder).as_posix())
+        return (elsewhere, elsewhere.relative_to(where.images.folder).as_posix()) if elsewhere else None
 
     return find
 

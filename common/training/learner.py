@@ -16,6 +16,7 @@ from common import team
 from common.device import autocast, training_precision
 from common.errors import first_line
 from common.settings.training import TrainSettings
+from common.training.depthwise import speed_up_depthwise
 from common.training.graphs import Pass, capture_network, capture_pass
 from common.training.task import Batch, Task
 
@@ -30,6 +31,8 @@ class Learner:
             )
         self.network = task.network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.averaged: nn.Module = copy.deepcopy(self.network).eval().requires_grad_(False)
+        if (device.type, self.precision) == ("cpu", "bf16"):
+            speed_up_depthwise(self.network, torch.bfloat16)
         for parameter in task.frozen if settings.weights else []:
             parameter.requires_grad_(False)
         self.optimizer = build_optimizer(self.network, task.backbone if settings.weights else [], settings)

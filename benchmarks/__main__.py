@@ -4,7 +4,7 @@ import importlib
 import sys
 
 _SELF_CONTAINED = ("training", "labels", "commands", "large_data", "gpu_memory")
-_OTHERS = ("scenes", "scene_memory", "time_to_score")
+_OTHERS = ("scenes", "scene_memory", "precision", "time_to_score")
 
 if sys.argv[1:2] and sys.argv[1] not in (*_SELF_CONTAINED, *_OTHERS):
     sys.exit(f"usage: python -m benchmarks [{'|'.join((*_SELF_CONTAINED, *_OTHERS))}] [flags]\n\n{__doc__}")

@@ -34,7 +34,7 @@ def run(*words: object, log: Path) -> Cost:
         command = [sys.executable, "-c", _MEASURE, sys.executable, *map(str, words)]
         result = subprocess.run(command, stdout=subprocess.PIPE, stderr=file, check=False)
     if result.returncode:
-        raise SystemExit(f"{' '.join(map(str, words))} failed; see {log}")
+        raise SystemExit(f"{' '.join(map(str, words))} failed:\n{log.read_text()[-2000:]}")
     return Cost(time.monotonic() - began, int(result.stdout) / (1 << 20 if sys.platform == "darwin" else 1 << 10))
 
 

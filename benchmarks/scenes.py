@@ -14,8 +14,8 @@ from benchmarks.harness import hardware, run, spread
 from common.boxes import Detections, from_xywh
 from common.checkpoint import load_checkpoint
 from common.config import Settings, parse
+from common.data.headers import image_size
 from common.data.imagery import Reading, Scene
-from common.data.labels.dataset import image_size
 from common.data.labels.formats import read_boxes
 from common.data.splits import find_data
 from common.device import choose_device

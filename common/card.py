@@ -1,9 +1,12 @@
 """The model card: all that prediction needs to know beside the weights."""
 
 import colorsys
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
+
+from common.errors import UserError
 
 FORMAT_VERSION = 1
 CARD_KEY = "overflight"
@@ -98,3 +101,13 @@ class ModelCard(BaseModel):
     @property
     def names(self) -> list[str]:
         return [category.name for category in self.classes]
+
+
+def read_card(values: Any, path: Path) -> ModelCard:
+    version = values.get("format_version") if isinstance(values, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise UserError(f"{path} has format {version}, and this version reads {FORMAT_VERSION}. Upgrade Overflight.")
+    try:
+        return ModelCard.model_validate(values)
+    except ValidationError as error:
+        raise UserError(f"{path} has no valid Overflight model card. Use a run's best.pt, or an export.") from error

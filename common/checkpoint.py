@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from pydantic import ValidationError
 from torch import Tensor, nn
 
-from common.card import FORMAT_VERSION, ModelCard
+from common.card import ModelCard, read_card
 from common.errors import UserError, first_line
 from common.files import atomic
 from common.transfer import Network, load_matching
@@ -52,16 +51,6 @@ def build_network(card: ModelCard) -> nn.Module:
     # The card's schema admits only the tasks' own names, so a file cannot pick what is imported.
     network: nn.Module = importlib.import_module(f"{card.task}.models").build_network(card)
     return network
-
-
-def read_card(values: Any, path: Path) -> ModelCard:
-    version = values.get("format_version") if isinstance(values, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise UserError(f"{path} has format {version}, and this version reads {FORMAT_VERSION}. Upgrade Overflight.")
-    try:
-        return ModelCard.model_validate(values)
-    except ValidationError as error:
-        raise UserError(f"{path} has no valid Overflight model card. Use a run's best.pt, or an export.") from error
 
 
 def load_checkpoint(path: Path) -> Checkpoint:

@@ -11,6 +11,8 @@ from difflib import get_close_matches
 from types import ModuleType
 from typing import Protocol
 
+from common.process import tune_process
+
 
 class UserError(Exception):
     """Its message names the file, the cause and the fix."""
@@ -25,6 +27,8 @@ def command(main: Callable[[Sequence[str] | None], None]) -> Command:
 
     @functools.wraps(main)
     def wrapped(argv: Sequence[str] | None = None) -> None:
+        if argv is None:
+            tune_process()
         if threading.current_thread() is threading.main_thread():
             # Unwinding, unlike the default action, removes half-written files.
             signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -47,7 +47,8 @@ class Grid:
     def pixel_areas(self, points: ArrayLike) -> np.ndarray:
         """True square metres of the pixels at `[N, 2]` positions; NaN without a georeference."""
         at = np.asarray(points, np.float64).reshape(-1, 2)
-        across, down = (self._offsets(at, at + step) for step in np.eye(2))
+        steps = (at + np.eye(2)[:, None]).reshape(-1, 2)
+        across, down = self._offsets(np.tile(at, (2, 1)), steps).reshape(2, -1, 2)
         return np.abs(across[:, 0] * down[:, 1] - across[:, 1] * down[:, 0])
 
     @cached_property

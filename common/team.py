@@ -6,25 +6,31 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-import torch
-from torch import Tensor, distributed
 
 from common.errors import UserError, first_line
+
+if TYPE_CHECKING:  # A process on its own may never need torch, which is slow to import.
+    from torch import Tensor
 
 T = TypeVar("T")
 # The others wait while one machine decodes its data, or maps a scene far larger than theirs.
 _PATIENCE = timedelta(hours=12)
+_rank, _size = 0, 1
 
 
 def join() -> None:
     """From here on, only the leader prints."""
+    global _rank, _size
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and size() == 1:
+        from torch import cuda, distributed
+
         # Host values go over gloo, so that agreeing on them never waits for a GPU.
-        with_nccl = torch.cuda.is_available() and distributed.is_nccl_available()
+        with_nccl = cuda.is_available() and distributed.is_nccl_available()
         distributed.init_process_group("cpu:gloo,cuda:nccl" if with_nccl else "gloo", timeout=_PATIENCE)
+        _rank, _size = distributed.get_rank(), distributed.get_world_size()
         if not with_nccl:  # After a failure, NCCL would wait for the others, and they for it.
             atexit.register(distributed.destroy_process_group)
         if not leads():
@@ -32,11 +38,11 @@ def join() -> None:
 
 
 def size() -> int:
-    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
+    return _size
 
 
 def rank() -> int:
-    return distributed.get_rank() if size() > 1 else 0
+    return _rank
 
 
 def leads() -> bool:
@@ -70,8 +76,8 @@ def _exchange(work: Callable[[], Any]) -> list[Any]:
     except (UserError, OSError) as error:
         outcome = None, str(error)
     outcomes: list[Any] = [None] * size()
-    with _together():
-        distributed.all_gather_object(outcomes, outcome)
+    with _together() as torch:
+        torch.distributed.all_gather_object(outcomes, outcome)
     for _, message in outcomes:
         if message is not None:
             raise UserError(message) if leads() else SystemExit(2)
@@ -85,12 +91,11 @@ def deal(batches: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return batches[np.resize(np.arange(len(batches)), (-(-len(batches) // size()), size()))[:, rank()]]
 
 
-def average(tensors: Sequence[Tensor]) -> None:
+def average(tensors: Sequence["Tensor"]) -> None:
     """Replace each tensor with its mean over the team."""
     if size() > 1 and tensors:
-        flat = torch.cat([tensor.flatten() for tensor in tensors])
-        with _together():
-            distributed.all_reduce(flat)
+        with _together() as torch:
+            torch.distributed.all_reduce(flat := torch.cat([tensor.flatten() for tensor in tensors]))
         for tensor, part in zip(tensors, flat.div_(size()).split([item.numel() for item in tensors]), strict=True):
             tensor.copy_(part.view(tensor.shape))
 
@@ -99,14 +104,18 @@ def mean(value: float) -> float:
     """The same number on every process, so that all decide alike."""
     if size() == 1:
         return value
-    average([shared := torch.tensor([value], dtype=torch.float64)])
-    return shared.item()
+    with _together() as torch:
+        average([shared := torch.tensor([value], dtype=torch.float64)])
+    return float(shared)
 
 
 @contextmanager
-def _together() -> Iterator[None]:
+def _together() -> Iterator[Any]:
+    """Gives torch, for a step that all take."""
+    import torch
+
     try:
-        yield
+        yield torch
     except torch.OutOfMemoryError:
         raise
     except RuntimeError as error:

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from common.boxes import centres
-from common.data.decode import is_gap
+from common.data.decode import gap_shares
 from common.data.labels.dataset import LabelledImage
 from common.data.store import Store
 
 # An image of up to this many crops a side is drawn as one.
 _WHOLE_CROPS = 2.5
-_SPOTS = (np.indices((4, 4)).reshape(2, -1).T + 0.5) / 4
+# A region with an object counts for this much, however little of it holds data.
+_LEAST_SHARE = 1 / 16
 
 
 class Regions(NamedTuple):
@@ -42,11 +43,11 @@ def find_regions(images: Sequence[LabelledImage], store: Store, class_count: int
     holds[firsts[of_box] + across * counts[of_box, 1] + down, np.concatenate([image.labels for image in images])] = True
 
     crops = np.maximum(steps.prod(1) / crop**2, 1 / totals)[owners]
+    bounds = np.hstack([corners, corners + steps[owners]])
     for index in np.flatnonzero(store.gaps).tolist():
         own = slice(firsts[index], firsts[index] + totals[index])
-        columns, rows = (corners[own, None] + steps[index] * _SPOTS).astype(int).transpose(2, 0, 1)
-        crops[own] *= np.maximum(1 - is_gap(store[index][rows, columns]).mean(1), holds[own].any(1) / len(_SPOTS))
-    return Regions(owners, np.hstack([corners, corners + steps[owners]]), crops, holds)
+        crops[own] *= np.maximum(1 - gap_shares(store[index], bounds[own]), holds[own].any(1) * _LEAST_SHARE)
+    return Regions(owners, bounds, crops, holds)
 
 
 def class_shares(holds: np.ndarray) -> np.ndarray:

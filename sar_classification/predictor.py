@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from common.card import ModelCard
+from common.inference.arrays import on_host
 from common.inference.backends import Backend
 from common.inference.views import View, views_of
 from common.settings.running import ModelOptions
@@ -60,6 +61,6 @@ class ChipPredictor:
             seen = np.roll(view.apply(chips), shift, (1, 2))
             for backend in self.backends:
                 parts = [seen] if backend.batch_pixels else seen[:, None]
-                opinions.append(np.concatenate([backend(part).cpu().numpy() for part in parts]))
+                opinions.append(np.concatenate([on_host(backend(part)) for part in parts]))
         mean: np.ndarray = np.mean(opinions, 0)
         return mean

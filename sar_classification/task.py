@@ -14,7 +14,7 @@ from common.card import ModelCard
 from common.checkpoint import initial_network
 from common.data.splits import is_generated
 from common.display.report import Evaluation
-from common.inference.backends import TorchBackend
+from common.inference.torch_backend import TorchBackend
 from common.settings.running import ModelOptions
 from common.training.task import Batch
 from sar_classification.augmentation import augment_chips

@@ -8,7 +8,8 @@ from itertools import count
 from pathlib import Path, PureWindowsPath
 
 from common.card import NO_CLASS, Category, ModelCard, distinct_colour
-from common.data.labels.dataset import image_size, ordered_classes
+from common.data.headers import image_size
+from common.data.labels.dataset import ordered_classes
 from common.data.painter import COVER
 from common.data.splits import find_data, is_generated, pick_split
 from common.errors import UserError, some

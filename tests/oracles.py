@@ -23,18 +23,21 @@ def paint_red(pixels, *boxes):
 class Oracle(Backend):
     batch_pixels = 256 * 256 * 2
 
-    def __init__(self, task):
-        self.task, self.seen = task, []
+    def __init__(self, task, library=torch):
+        self.task, self.library, self.seen = task, library, []
 
     def __call__(self, tiles):
+        return self.library.asarray(self._read_paint(tiles))
+
+    def _read_paint(self, tiles):
         self.seen += [tile.shape for tile in tiles]
         red = (tiles[..., 0] > 140) & (tiles[..., 2] < 100)
         if self.task != "detection":
-            return torch.from_numpy(np.stack([0.9 - 0.7 * red, 0.1 + 0.7 * red], 1)).float()
-        output = torch.zeros(len(tiles), 6, 5000)
+            return np.stack([0.9 - 0.7 * red, 0.1 + 0.7 * red], 1).astype(np.float32)
+        output = np.zeros((len(tiles), 6, 5000), np.float32)
         for index, mask in enumerate(red):
             facts = cv2.connectedComponentsWithStats(mask.astype(np.uint8), connectivity=4)[2][1:, :4].T
-            output[index, :4, : facts.shape[1]] = torch.from_numpy(np.vstack([facts[:2] + facts[2:] / 2, facts[2:]]))
+            output[index, :4, : facts.shape[1]] = np.vstack([facts[:2] + facts[2:] / 2, facts[2:]])
             output[index, 5, : facts.shape[1]] = 0.9
         return output
 

@@ -10,16 +10,19 @@ from hypothesis import strategies as st
 
 from common.boxes import from_centred
 from common.cache import content_key
+from common.data.copies import is_unplaced, save_copy
 from common.data.decode import Decoded
+from common.data.imagery import Reading, Scene
 from common.data.labels.dataset import LabelledImage
 from common.data.store import Store
-from common.masks.data import CropBatches
+from common.masks.crops import CropBatches
 from common.masks.settings import MaskTrainSettings
 from common.settings.training import AugmentSettings, ColourSettings
 from common.training.augment import draw_views, jitter_colour, sampling_grid, warp
 from detection.config import TrainConfig
 from detection.data import BoxBatches
 from detection.regions import repeat_factors
+from tests.helpers import noise
 
 
 def store_of(arrays):
@@ -157,3 +160,14 @@ def test_the_store_follows_content_not_names(tmp_path):
     assert content_key([file], "") != first
     (copy := tmp_path / "b").write_bytes(b"1")
     assert content_key([copy], "") == first
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif"])
+def test_a_copys_pixel_size_costs_it_no_quality(tmp_path, suffix):
+    scenes = []
+    for name, pixel_size in (("plain", None), ("sized", 0.25)):
+        save_copy(path := tmp_path / f"{name}{suffix}", noise(), pixel_size)
+        with Scene(path, Reading()) as scene:
+            scenes.append(scene.read()[0])
+            assert scene.pixel_size == pixel_size and is_unplaced(scene.grid) == bool(pixel_size)
+    np.testing.assert_array_equal(*scenes)

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -6,13 +8,15 @@ import pytest
 import torch
 
 import overflight as api
+from common.card import ModelCard
 from common.checkpoint import Checkpoint, load_checkpoint
 from common.data.painter import paint
-from common.inference import export, loading
-from common.inference.backends import OnnxBackend
+from common.files import read_yaml
+from common.inference import export, loading, torch_backend
+from common.inference.backends import OnnxBackend, wanted_precision
 from common.inference.loading import StoredModel
 from common.settings.running import ModelOptions
-from tests.helpers import overflight, save_image
+from tests.helpers import ROOT, overflight, save_image, save_raster
 
 PIXELS = paint(np.random.default_rng(5), 512, 512).pixels
 
@@ -25,6 +29,10 @@ def assert_same(first, second):
     else:
         assert len(first) > 5 and first.labels.tolist() == second.labels.tolist()
         np.testing.assert_allclose(first.boxes, second.boxes, atol=0.01)
+
+
+def backend_for(run, pixels):
+    return StoredModel(run / "best.pt", ModelOptions(device="cpu")).backend(pixels).name
 
 
 @pytest.fixture(params=["detector", "land_cover", "roads", "classifier", "yolov1"])
@@ -53,17 +61,60 @@ def test_back_ends_agree_on_paths_and_arrays(request, tmp_path, run, backend):
     assert_same(expected, model.predict(str(save_image(tmp_path / "a.png", pixels))))
 
 
-def test_a_cpu_converts_when_it_pays_and_only_once(roads, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("jobs", "expected"), [((1e8,), ["openvino"]), ((1e5, 1e5), ["torch", "openvino"])])
+def test_a_cpu_converts_for_a_large_or_a_second_job_and_only_once(roads, tmp_path, monkeypatch, jobs, expected):
     monkeypatch.setenv("OVERFLIGHT_CACHE", str(tmp_path))
-    model = StoredModel(roads / "best.pt", ModelOptions(device="cpu"))
-    assert [model.backend(pixels).name for pixels in (1e5, 1e8)] == ["torch", "openvino"]
+    assert [backend_for(roads, pixels) for pixels in jobs] == expected
     monkeypatch.delattr(export, "write_openvino")
-    assert model.backend(1e5).name == "openvino"
+    assert backend_for(roads, 1e5) == "openvino"
+
+
+def test_a_failed_conversion_is_not_tried_again_for_small_jobs(roads, tmp_path, monkeypatch, capsys):
+    def fail(*_):
+        raise api.UserError("It cannot be converted.")
+
+    monkeypatch.setenv("OVERFLIGHT_CACHE", str(tmp_path))
+    monkeypatch.setattr(export, "write_openvino", fail)
+    assert [backend_for(roads, 1e5) for _ in range(3)] == ["torch"] * 3
+    assert capsys.readouterr().out.count("It cannot be converted.") == 1
+
+
+@pytest.mark.parametrize("run", ["detector", "land_cover", "roads", "classifier", "yolov1"])
+def test_a_converted_model_predicts_without_importing_torch(request, tmp_path, run):
+    checkpoint = request.getfixturevalue(run) / "best.pt"
+    card = api.load(checkpoint, device="cpu").card
+    source = save_raster(tmp_path / "a.tif", PIXELS[:64, :64, 0] if card.bands == "grey" else PIXELS)
+    out = tmp_path / ("a.csv" if card.bands == "grey" else "a.gpkg")
+    program = "import sys; from common.cli import main; main(sys.argv[1:]); assert 'torch' not in sys.modules"
+    flags = "--checkpoint", checkpoint, "--input", source, "--out", out, "--device", "cpu"
+    subprocess.run([sys.executable, "-c", program, card.task, "predict", *flags], check=True)
+    assert out.stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("facts", "chosen", "native", "expected"),
+    [
+        ({}, "auto", True, "bf16"),
+        ({}, "auto", False, "fp32"),
+        ({}, "fp32", True, "fp32"),
+        ({"model": "efficientnet_b0"}, "auto", True, "fp32"),
+        ({"architecture": {"decoder": "unet"}}, "auto", True, "fp32"),
+        ({"task": "detection", "architecture": {}}, "auto", True, "fp32"),
+    ],
+)
+def test_only_the_default_mask_network_runs_in_bf16_unasked(monkeypatch, facts, chosen, native, expected):
+    recipe = read_yaml(ROOT / "configs/landcover.yaml")
+    card = ModelCard(
+        **{"task": "segmentation", "classes": [], "model": recipe["model"], "architecture": recipe} | facts
+    )
+    monkeypatch.setattr(torch_backend, "has_native_bf16", lambda device: native)
+    backend = torch_backend.TorchBackend(torch.nn.Identity(), torch.device("cpu"), wanted_precision(card, chosen))
+    assert backend.precision == expected
 
 
 def test_without_the_extra_torch_runs(roads, monkeypatch):
     monkeypatch.setattr(loading.util, "find_spec", lambda name: None)
-    assert StoredModel(roads / "best.pt", ModelOptions(device="cpu")).backend(1e8).name == "torch"
+    assert backend_for(roads, 1e8) == "torch"
 
 
 @pytest.mark.parametrize(
@@ -87,7 +138,7 @@ def test_onnx_suits_deepness(request, tmp_path, run, kind, shape):
         pytest.approx(30, abs=0.1),
     )
     assert facts["class_names"]["1"] == ("vehicle" if kind == "Detector" else "road")
-    session = OnnxBackend(tmp_path / "a.onnx", torch.device("cpu")).session
+    session = OnnxBackend(tmp_path / "a.onnx").session
     assert (session.get_inputs()[0].shape, session.get_outputs()[0].shape) == ([1, 3, 512, 512], shape)
 
 

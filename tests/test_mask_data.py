@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from common.config import parse
-from common.data.labels.dataset import image_size
+from common.data.headers import image_size
 from common.errors import UserError
 from common.masks.coding import read_mask
 from common.masks.samples import Sample, find_samples

@@ -21,6 +21,7 @@ from common.data.imagery import FILL
 from common.data.labels.formats import read_boxes
 from common.errors import UserError
 from common.geo import reproject
+from common.masks.drawn import find_labelled
 from common.settings.data import LabelSettings
 from common.training.box_data import load_box_data
 from detection.config import TrainConfig as DetectionConfig
@@ -486,3 +487,19 @@ def test_fine_tuning_keeps_the_split_that_the_model_was_scored_on(tmp_path):
     (tmp_path / "split.json").write_text(first.held_out.model_dump_json())
     assert boxes_of(tmp_path / "data").held_out != first.held_out
     assert boxes_of(tmp_path / "data", weights=str(tmp_path / "best.pt")).held_out == first.held_out
+
+
+def test_a_labelled_area_limits_mask_files_and_label_files(tmp_path):
+    area = save_layer(tmp_path / "part.gpkg", [shapely.box(0, 0, 400, 300)])
+    far = {"transform": UTM["transform"] @ Affine.translation(5000, 0)}
+    for name, place in (("a", {}), ("far", far)):
+        save_raster(tmp_path / f"data/images/{name}.tif", ground(), **place)
+        save_raster(tmp_path / f"data/masks/{name}.tif", (ground()[..., 0] > 200).astype(np.uint8), **place)
+        (tmp_path / "boxes/labels").mkdir(parents=True, exist_ok=True)
+        (tmp_path / f"boxes/labels/{name}.txt").write_text("0 0.2 0.2 0.1 0.1")
+    shutil.copytree(tmp_path / "data/images", tmp_path / "boxes/images")
+    (tmp_path / "boxes/classes.txt").write_text("roof")
+    settings = LabelSettings(labelled_area=area)
+    for splits in (find_labelled(tmp_path / "data", settings), read_boxes(tmp_path / "boxes", settings).splits):
+        [kept] = splits["train"]
+        assert kept.path.name == "a.tif" and kept.area.bounds == pytest.approx((0, 0, 400, 300))

@@ -10,6 +10,7 @@ import pytest
 import rasterio
 import rasterio.shutil
 import shapely
+import torch
 from affine import Affine
 from PIL import Image, ImageOps
 from rio_cogeo import cog_validate
@@ -26,10 +27,10 @@ SCENE = paint_red(ground(420, 600), BOX)
 EXPECTED = np.where(SCENE[..., 0] > 200, 7, 0)
 
 
-@pytest.fixture
-def predict(tmp_path, monkeypatch):
+@pytest.fixture(params=[np, torch], ids=["numpy", "torch"])
+def predict(request, tmp_path, monkeypatch):
     def run(task, source, out, *flags, via=overflight, **facts):
-        run.oracle = Oracle(task)
+        run.oracle = Oracle(task, request.param)
         monkeypatch.setattr(StoredModel, "backend", lambda self, pixels: run.oracle)
         checkpoint = save_card(tmp_path / "model.pt", task, **facts)
         return (

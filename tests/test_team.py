@@ -72,7 +72,7 @@ def work_together(folder):
 
 
 def prediction(folder, task, out):
-    floor = ("--conf", 0.001) * (task == "detection")
+    floor = "--backend", "torch", *("--conf", 0.001) * (task == "detection")
     return (
         task,
         "predict",

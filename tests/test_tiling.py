@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from common.boxes import Detections, areas, intersect
 from common.inference import blend
+from common.inference.arrays import largest
 from common.inference.blend import Blender
 from common.inference.join import join_tiles
 from common.tiling import Tiling
@@ -15,16 +16,16 @@ tilings = st.builds(
 )
 
 
-@given(tilings, st.booleans())
-def test_blending_gives_each_pixel_once_and_unchanged(tiling, on_disk):
+@given(tilings, st.booleans(), st.sampled_from([np, torch]))
+def test_blending_gives_each_pixel_once_and_unchanged(tiling, on_disk, library):
     scene = torch.rand(2, tiling.height, tiling.width)
     result, blender = torch.zeros_like(scene), Blender(tiling)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(blend, "_STRIPS_IN_MEMORY_BYTES", 0 if on_disk else 1 << 30)
         for rect in tiling:
             assert max(rect.width, rect.height) <= tiling.tile and rect.left % 32 == rect.top % 32 == 0
-            final, values = blender.add(rect, scene[:, *rect.slices].clone())
-            result[:, *final.slices] += values
+            final, values = blender.add(rect, library.asarray(scene[:, *rect.slices].clone()))
+            result[:, *final.slices] += torch.asarray(values)
     blender.close()
     torch.testing.assert_close(result, scene)
 
@@ -73,3 +74,9 @@ def test_hundreds_of_thousands_of_boxes():
         parts.append((rect, Detections(cut, np.full(len(cut), 0.9), np.zeros(len(cut), int))))
     found = join_tiles(parts, tiling)
     assert len(found) == 250_000 and (areas(found.boxes) == 196).all()
+
+
+@pytest.mark.parametrize("library", [np, torch])
+def test_the_largest_score_wins_and_the_first_of_equals(library):
+    scores = np.random.default_rng(0).integers(4, size=(7, 30, 40)).astype(np.float32)
+    np.testing.assert_array_equal(largest(library.asarray(scores)), scores.argmax(0))

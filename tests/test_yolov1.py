@@ -142,7 +142,7 @@ def test_real_sets():
 
 def test_it_learns_and_predicts_in_the_images_own_pixels(yolov1, tmp_path):
     checkpoint, data = ("--checkpoint", yolov1 / "best.pt"), find_data("generated:40", "yolov1")
-    overflight("yolov1", "evaluate", *checkpoint, "--data", data, "--out", tmp_path)
+    overflight("yolov1", "evaluate", *checkpoint, "--data", data, "--backend", "torch", "--out", tmp_path)
     scores = metrics(tmp_path)
     assert scores["voc07_map"] == pytest.approx(metrics(yolov1)["voc07_map"], abs=0.002)
     assert scores["per_class"]["building"]["voc12_ap"] > 0.1

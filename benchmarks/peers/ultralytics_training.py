@@ -1,22 +1,18 @@
 """Ultralytics' trainer, as it comes or at its best. It writes each epoch's speed, and its validation boxes."""
 
 import json
-import shutil
 import sys
 import time
 from pathlib import Path
 
 import torch
 from ultralytics import YOLO
-from ultralytics.utils import USER_CONFIG_DIR
+
+from benchmarks.peers.yolo_command import provide_font
 
 
 def main(model: str, data: str, epochs: str, device: str, out: str, tuned: str = "") -> None:
-    import matplotlib
-
-    # The trainer downloads this font unless it is there.
-    if not (USER_CONFIG_DIR / "Arial.ttf").exists():
-        shutil.copy(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), USER_CONFIG_DIR / "Arial.ttf")
+    provide_font()
     starts: list[float] = []
     speeds: list[float] = []
     network = YOLO(f"{model}.yaml")

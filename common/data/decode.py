@@ -20,6 +20,7 @@ from common.tiling import Rect
 Area: TypeAlias = shapely.Geometry | None
 """The part of an image that counts, in its pixels; None for all of it."""
 _STRIP_PIXELS = 1 << 23
+_SPOTS = (np.indices((4, 4)).reshape(2, -1).T + 0.5) / 4
 
 
 class Decoded(NamedTuple):
@@ -103,3 +104,11 @@ def is_gap(pixels: np.ndarray) -> np.ndarray:
     """Of a stored image that has gaps."""
     gap: np.ndarray = np.logical_and.reduce([band == FILL for band in np.moveaxis(pixels, -1, 0)])
     return gap
+
+
+def gap_shares(pixels: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """About how much of each box holds no data, in a stored image that has gaps."""
+    spots = boxes[:, None, :2] + (boxes[:, None, 2:] - boxes[:, None, :2]) * _SPOTS
+    columns, rows = spots.clip(0, np.subtract(pixels.shape[1::-1], 1)).astype(int).transpose(2, 0, 1)
+    shares: np.ndarray = is_gap(pixels[rows, columns]).mean(1)
+    return shares

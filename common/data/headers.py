@@ -28,6 +28,11 @@ def read_grid(path: Path) -> Grid:
         return grid_of(dataset)
 
 
+def image_size(path: Path) -> tuple[int, int]:
+    with open_raster(path) as dataset:
+        return dataset.width, dataset.height
+
+
 def read_headers(paths: Sequence[Path]) -> list[Header | None]:
     """Remembered, since opening thousands of files takes long. One is None only while faults are being listed."""
 

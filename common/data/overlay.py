@@ -1,9 +1,10 @@
 """Laying vector layers over rasters."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -12,7 +13,7 @@ from common.data.decode import Area
 from common.data.headers import read_grid, read_headers
 from common.data.layer_classes import feature_classes
 from common.data.layers import Layer, is_vector, read_layers
-from common.data.splits import split_named, split_of
+from common.data.splits import T, split_named, split_of
 from common.errors import UserError, some
 from common.files import find_files
 from common.geo import Grid, reproject
@@ -152,16 +153,18 @@ def _area_layers(path: Path) -> list[Layer]:
     return [layer for layer in layers if _AREA_NAME.search(layer.name)] or layers
 
 
-def labelled_areas(path: Path) -> Callable[[Path], shapely.Geometry]:
-    """For labels that are not layers themselves: a way from an image to its labelled part."""
+def within_area(splits: dict[str, list[T]], path: Path | None) -> dict[str, list[T]]:
+    """For labels that are not layers themselves: the images that the labelled area touches, each with its part."""
+    if path is None:
+        return splits
     areas = _Shapes(_area_layers(path))
 
-    def on(image: Path) -> shapely.Geometry:
-        if not (grid := read_grid(image)).georeferenced:
-            raise UserError(f"{image} has no georeference, so {path} cannot be laid over it. Georeference it.")
-        return _area(areas.on(grid)[0], grid)
+    def cut(item: Any) -> Any:
+        if not (grid := read_grid(item.path)).georeferenced:
+            raise UserError(f"{item.path} has no georeference, so {path} cannot be laid over it. Georeference it.")
+        return replace(item, area=_area(areas.on(grid)[0], grid))
 
-    return on
+    return {split: [item for item in map(cut, own) if not item.area.is_empty] for split, own in splits.items()}
 
 
 def _chosen(layers: list[Layer], names: Sequence[str]) -> list[Layer]:

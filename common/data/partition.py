@@ -39,11 +39,12 @@ def partition(
     train = _named_apart(train)
     held = _saved_split(Path(model).expanduser().parent / SPLIT_FILE) if model and Path(model).suffix else HeldOut()
     names = {*held.images, *held.blocks}
-    if not names or not names <= {item.name for item in train} or not held.apply(train)[1]:
+    own, val = held.apply(train) if names and names <= {item.name for item in train} else (train, [])
+    if not val:
         key = _key(train, ("split", fraction, [item.name for item in train], getattr(census, "args", None)))
         fresh = remembered("splits", key, lambda: hold_out(train, census, root, fraction).model_dump(mode="json"))
         held = HeldOut.model_validate(fresh)
-    own, val = held.apply(train)
+        own, val = held.apply(train)
     if not own:
         raise UserError(f"The images of {root} all show the same ground, so none can be held out. Add a val folder.")
     blocks = sum(map(len, held.blocks.values()))

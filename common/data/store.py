@@ -4,16 +4,18 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
-import torch
 from tqdm import tqdm
 
 from common import team
 from common.cache import cached_folder
 from common.data.decode import Decoded
 from common.threads import cpu_cores, ordered_map
+
+if TYPE_CHECKING:  # Only training needs torch, which is slow to import.
+    import torch
 
 # A decoding thread goes this far ahead; the rest of a large image waits for its turn to be written.
 _AHEAD_BYTES = 32 << 20
@@ -65,15 +67,19 @@ class Store:
         for index in team.mine(range(len(self))):
             yield Decoded(self[index][..., :channels], self.pixel_sizes[index], gaps=self.gaps[index])
 
-    def keep_on(self, device: torch.device) -> None:
+    def keep_on(self, device: "torch.device") -> None:
         """Move the pixels to a GPU if they fit. A CPU and Apple's GPU share the memory that they are mapped to."""
+        import torch
+
         if device.type == "cuda" and self._mapped.nbytes < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
             self._pixels = torch.tensor(self._mapped, device=device)
 
     def compose(
         self, pieces: Iterable[Piece], count: int, side: int, fill: int, last_fill: int | None = None
-    ) -> torch.Tensor:
+    ) -> "torch.Tensor":
         """`count` square canvases with the pieces on them, made wherever the pixels are kept."""
+        import torch
+
         shape = (count, side, side, int(self.shapes[0, 2]))
         # On the host this is numpy: torch would start a second team of threads beside the training step's.
         on_host = isinstance(self._pixels, np.ndarray)
@@ -88,8 +94,10 @@ class Store:
                 canvases[canvas, top:bottom, left:right] = image[top - y : bottom - y, left - x : right - x]
         return torch.as_tensor(canvases)
 
-    def take(self, indices: np.ndarray) -> torch.Tensor:
+    def take(self, indices: np.ndarray) -> "torch.Tensor":
         """A batch from a store whose images are all one size."""
+        import torch
+
         return torch.as_tensor(self._pixels.reshape(-1, *self.shapes[0].tolist())[indices])
 
     def _view(self, pixels: Any, index: int) -> Any:

@@ -2,16 +2,27 @@
 
 import threading
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
-from common.device import autocast, is_out_of_memory, to_unit_range
-from common.errors import UserError, require
+from common.card import ModelCard
+from common.errors import require
+from common.inference.arrays import Array
 from common.settings.kinds import Precision
 from common.threads import cpu_cores
+
+CPU_BATCH_PIXELS = 512 * 512
+Wanted = Precision | Literal["native_bf16"]
+"""The last is bf16 on a CPU that has it, and fp32 elsewhere."""
+
+
+def wanted_precision(card: ModelCard, chosen: Precision | Literal["auto"] = "auto") -> Wanted:
+    """By default, reduced precision is only for the networks whose results it was measured to leave alone."""
+    if chosen != "auto":
+        return chosen
+    measured = card.model.startswith("convnext_tiny") and card.architecture.get("decoder") == "segformer"
+    return "native_bf16" if measured else "fp32"
 
 
 class Backend:
@@ -23,81 +34,62 @@ class Backend:
     fixed_side: int | None = None
     """The only tile size that an exported model takes."""
 
-    def __call__(self, tiles: np.ndarray) -> Tensor:
+    def __call__(self, tiles: np.ndarray) -> Array:
         raise NotImplementedError
-
-
-class TorchBackend(Backend):
-    name = "torch"
-
-    def __init__(self, network: nn.Module, device: torch.device, precision: Precision = "fp32") -> None:
-        self._network = network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-        self._device, self._precision = device, precision
-        self.batch_pixels = 512 * 512 if device.type == "cpu" else 2 * 1024 * 1024
-        # A second caller prepares and unpacks tiles while the first one's batch is on the GPU.
-        self.workers = 2 if device.type == "cuda" else 1
-
-    def __call__(self, tiles: np.ndarray) -> Tensor:
-        try:
-            with torch.no_grad(), autocast(self._device, self._precision):
-                output: Tensor = self._network(to_unit_range(torch.from_numpy(tiles).to(self._device)))
-                return output.float()
-        except RuntimeError as error:
-            if not is_out_of_memory(error):
-                raise
-        if len(tiles) == 1:
-            raise UserError(f"The {self._device.type} device ran out of memory on one tile. Lower --tile-size.")
-        return torch.cat([self(half) for half in np.array_split(tiles, 2)])
 
 
 class OpenVinoBackend(Backend):
     name = "openvino"
 
-    def __init__(self, model: Any, precision: Precision = "fp32", streams: bool = True) -> None:
+    def __init__(self, model: Any, precision: Wanted = "fp32", streams: bool = True) -> None:
         openvino = require("openvino", "export")
         self.fixed_side = _fixed(model.input().partial_shape[2])
+        self.batch_pixels = 0 if _fixed(model.input().partial_shape[0]) else CPU_BATCH_PIXELS
         steps = openvino.preprocess.PrePostProcessor(model)
         steps.input().tensor().set_element_type(openvino.Type.u8).set_layout(openvino.Layout("NHWC"))
         steps.input().model().set_layout(openvino.Layout("NCHW"))
         steps.input().preprocess().convert_element_type(openvino.Type.f32).scale(255.0)
         # Tiles side by side use the cores better than one tile on all of them, but each holds its own activations.
         self.workers = min(cpu_cores(), 4) if streams else 1
+        core = openvino.Core()
+        if precision == "native_bf16":
+            precision = "bf16" if "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES") else "fp32"
         options = {
             "NUM_STREAMS": self.workers,
             "INFERENCE_NUM_THREADS": cpu_cores(),
             # Left alone, OpenVINO would pick bf16 on recent CPUs.
             "INFERENCE_PRECISION_HINT": {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}[precision],
         }
-        self._compiled = openvino.Core().compile_model(steps.build(), "CPU", options)
+        self._compiled = core.compile_model(steps.build(), "CPU", options)
         self._local = threading.local()
 
-    def __call__(self, tiles: np.ndarray) -> Tensor:
+    def __call__(self, tiles: np.ndarray) -> Array:
         if not hasattr(self._local, "request"):
             self._local.request = self._compiled.create_infer_request()
         # Only asynchronous requests are spread over the streams.
         self._local.request.start_async(tiles, share_inputs=True)
         self._local.request.wait()
-        return torch.from_numpy(self._local.request.get_output_tensor().data.copy())
+        return self._local.request.get_output_tensor().data.copy()
 
 
 class OnnxBackend(Backend):
     name = "onnx"
 
-    def __init__(self, path: Path, device: torch.device) -> None:
+    def __init__(self, path: Path, device: str = "cpu") -> None:
         runtime = require("onnxruntime", "export")
         options = runtime.SessionOptions()
         options.intra_op_num_threads = cpu_cores()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # The reader needs the cores too.
         providers: list[Any] = ["CPUExecutionProvider"]
-        if device.type == "cuda" and "CUDAExecutionProvider" in runtime.get_available_providers():
-            providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index}))
+        if device.startswith("cuda:") and "CUDAExecutionProvider" in runtime.get_available_providers():
+            providers.insert(0, ("CUDAExecutionProvider", {"device_id": int(device.removeprefix("cuda:"))}))
         self.session = runtime.InferenceSession(path, options, providers=providers)
         self._input = self.session.get_inputs()[0]
         self.fixed_side = self._input.shape[2] if isinstance(self._input.shape[2], int) else None
 
-    def __call__(self, tiles: np.ndarray) -> Tensor:
+    def __call__(self, tiles: np.ndarray) -> Array:
         images = np.divide(tiles.transpose(0, 3, 1, 2), 255, dtype=np.float32, order="C")
-        return torch.from_numpy(self.session.run(None, {self._input.name: images})[0])
+        return self.session.run(None, {self._input.name: images})[0]
 
 
 def _fixed(dimension: Any) -> int | None:

@@ -4,9 +4,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from common.inference.arrays import Array, beside, library_of, mix, on_host
 from common.tiling import Rect, Tiling
 
 _STRIPS_IN_MEMORY_BYTES = 32 << 20
@@ -19,11 +18,13 @@ class Blender:
 
     def __init__(self, tiling: Tiling) -> None:
         self._tiling = tiling
-        self._from_left: Tensor | None = None
-        self._from_above: dict[int, Tensor | Path] = {}
+        along = (np.arange(tiling.overlap) + 0.5) / max(tiling.overlap, 1)
+        self._ramp = ((along - _BLIND_SHARE) / (1 - 2 * _BLIND_SHARE)).clip(0, 1)
+        self._from_left: Array | None = None
+        self._from_above: dict[int, Array | Path] = {}
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
 
-    def add(self, rect: Rect, tile: Tensor | None) -> tuple[Rect, Tensor | None]:
+    def add(self, rect: Rect, tile: Array | None) -> tuple[Rect, Array | None]:
         """`tile` is `[classes, H, W]`, or None where the scene is empty."""
         overlap = self._tiling.overlap
         right = rect.right - overlap * (rect.right < self._tiling.width)
@@ -34,13 +35,13 @@ class Blender:
         if tile is None or not overlap:
             return final, tile
         if left is not None:
-            tile[:, :, :overlap] = left.lerp(tile[:, :, :overlap], self._ramp(tile))
+            tile[:, :, :overlap] = mix(left, tile[:, :, :overlap], self._ramp)
         if right < rect.right:
-            self._from_left = tile[:, :, final.width :].clone()
+            self._from_left = _copy(tile[:, :, final.width :])
         tile = tile[:, :, : final.width]
         if above is not None:
-            strip = torch.from_numpy(np.load(above)).to(tile.device) if isinstance(above, Path) else above
-            tile[:, :overlap] = strip.lerp(tile[:, :overlap], self._ramp(tile)[:, None])
+            strip = beside(tile, np.load(above)) if isinstance(above, Path) else above
+            tile[:, :overlap] = mix(strip, tile[:, :overlap], self._ramp[:, None])
         if bottom < rect.bottom:
             self._from_above[rect.left] = self._keep(tile[:, final.height :], rect.left)
         return final, tile[:, : final.height]
@@ -49,15 +50,16 @@ class Blender:
         if self._scratch:
             self._scratch.cleanup()
 
-    def _ramp(self, like: Tensor) -> Tensor:
-        along = (torch.arange(self._tiling.overlap, device=like.device) + 0.5) / self._tiling.overlap
-        return ((along - _BLIND_SHARE) / (1 - 2 * _BLIND_SHARE)).clamp(0, 1)
-
-    def _keep(self, strip: Tensor, left: int) -> Tensor | Path:
+    def _keep(self, strip: Array, left: int) -> Array | Path:
         """The strips of a wide scene wait on disk, so that memory does not grow with the width."""
-        if left * strip.shape[0] * strip.shape[1] * strip.element_size() < _STRIPS_IN_MEMORY_BYTES:
-            return strip.clone()
+        if left * strip.shape[0] * strip.shape[1] * strip.itemsize < _STRIPS_IN_MEMORY_BYTES:
+            return _copy(strip)
         self._scratch = self._scratch or tempfile.TemporaryDirectory()
         path = Path(self._scratch.name, f"{left}.npy")
-        np.save(path, strip.contiguous().cpu().numpy())
+        np.save(path, on_host(strip))
         return path
+
+
+def _copy(part: Array) -> Array:
+    """A view would keep its whole tile in memory."""
+    return library_of(part).asarray(part, copy=True)

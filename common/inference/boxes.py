@@ -6,10 +6,10 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from torch import Tensor
 
 from common.boxes import Detections, areas, centres, from_centred, fuse, intersect, suppress, transform
 from common.card import ModelCard
+from common.inference.arrays import Array, on_host
 from common.inference.backends import Backend
 from common.inference.join import join_tiles
 from common.inference.predictor import Job, Predictor, Progress, Source, Tile, pad_tile
@@ -68,11 +68,11 @@ class BoxPredictor(Predictor[Detections]):
                     of_tile.append(found.with_boxes(transform(found.boxes, _undo(view, width, height)) / scale))
         return [fuse(of_tile, self._nms_iou) for of_tile in opinions]
 
-    def _candidates(self, output: Tensor, pixels: int) -> Detections:
+    def _candidates(self, output: Array, pixels: int) -> Detections:
         """From `[4 + classes, anchors]`. An anchor may stand for several classes, which rare ones need."""
-        if output.is_cuda:  # Sifting there keeps the copy small.
+        if getattr(output, "is_cuda", False):  # Sifting there keeps the copy small.
             output = output[:, output[4:].amax(0) > self._candidate_floor]
-        values = output.cpu().numpy()
+        values = on_host(output)
         labels, anchors = np.nonzero(values[4:] > self._candidate_floor)
         found = Detections(values[:4, anchors].T, values[4 + labels, anchors], labels)
         most = int((found.scores >= _ALWAYS_KEPT_SCORE).sum() + _FAINT_CANDIDATES_A_PIXEL * pixels)

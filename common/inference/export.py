@@ -16,8 +16,10 @@ from common.checkpoint import Checkpoint, load_checkpoint
 from common.data.painter import paint
 from common.errors import UserError, first_line, require
 from common.files import atomic
-from common.inference.backends import OnnxBackend, OpenVinoBackend, TorchBackend
+from common.inference.arrays import Array
+from common.inference.backends import OnnxBackend, OpenVinoBackend
 from common.inference.boxes import score_floors
+from common.inference.torch_backend import TorchBackend
 from common.inference.torchscript import save_traced
 from common.settings.running import ExportSettings
 
@@ -84,7 +86,7 @@ def write_onnx(checkpoint: Checkpoint, path: Path, side: int | None) -> None:
         facts = {key: json.dumps(value) for key, value in _deepness_facts(checkpoint.card, side).items()}
         onnx.helper.set_model_props(model, facts | {CARD_KEY: checkpoint.card.model_dump_json()})
         onnx.save(model, path)
-        check_export(checkpoint.card, network, OnnxBackend(path, torch.device("cpu")), side)
+        check_export(checkpoint.card, network, OnnxBackend(path), side)
 
 
 def write_openvino(checkpoint: Checkpoint, path: Path, side: int | None) -> None:
@@ -93,12 +95,14 @@ def write_openvino(checkpoint: Checkpoint, path: Path, side: int | None) -> None
     with _converting("OpenVINO"):
         example = _example(checkpoint.card, side)
         traced = torch.jit.trace(network, example, check_trace=False)
-        model = openvino.convert_model(
-            traced, example_input=example, input=[1, *_shape(checkpoint.card, side, (-1, -1))]
-        )
+        # On one small image at a time, a network would spend its time fetching its weights.
+        batch = -1 if checkpoint.card.input_size else 1
+        shape = [batch, *_shape(checkpoint.card, side, (-1, -1))]
+        model = openvino.convert_model(traced, example_input=example, input=shape)
         model.set_rt_info(checkpoint.card.model_dump_json(), CARD_KEY)
         openvino.save_model(model, path, compress_to_fp16=False)
-        check_export(checkpoint.card, network, OpenVinoBackend(openvino.Core().read_model(path), streams=False), side)
+        backend = OpenVinoBackend(openvino.Core().read_model(path), streams=False)
+        check_export(checkpoint.card, network, backend, side, count=2 if backend.batch_pixels else 1)
 
 
 def write_torchscript(checkpoint: Checkpoint, path: Path, side: int | None) -> None:
@@ -110,12 +114,13 @@ def write_torchscript(checkpoint: Checkpoint, path: Path, side: int | None) -> N
 
 
 def check_export(
-    card: ModelCard, network: nn.Module, exported: Callable[[np.ndarray], Tensor], side: int | None
+    card: ModelCard, network: nn.Module, exported: Callable[[np.ndarray], Array], side: int | None, count: int = 1
 ) -> None:
     """Compare on a painted scene, of another size than the traced one if sizes are free."""
     channels, height, width = _shape(card, side, (224, 288))
     tiles = paint(np.random.default_rng(0), width, height).pixels[None].take(range(channels), 3, mode="wrap")
-    expected, actual = TorchBackend(network, torch.device("cpu"))(tiles), exported(tiles)
+    tiles = np.concatenate([tiles, 255 - tiles])[:count]
+    expected, actual = TorchBackend(network, torch.device("cpu"))(tiles), torch.as_tensor(exported(tiles))
     if actual.shape != expected.shape:
         raise UserError(
             f"The export gives outputs of shape {list(actual.shape)}, not {list(expected.shape)}. Try --tile-size."

@@ -1,20 +1,31 @@
-"""Opening checkpoints and exported models, and choosing what runs them."""
+"""Opening checkpoints and exported models, and choosing what runs them.
 
+Importing torch takes longer than mapping a small scene, so a model that has been converted runs without it.
+"""
+
+import ctypes
 import json
+import sys
+from contextlib import suppress
+from functools import cached_property
 from importlib import metadata, util
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from common.cache import cache_folder, cached_folder, content_key
-from common.card import CARD_KEY, ModelCard
-from common.checkpoint import Checkpoint, load_checkpoint, read_card
-from common.device import choose_device
+from common.card import CARD_KEY, ModelCard, read_card
 from common.errors import UserError, first_line, require
-from common.inference.backends import Backend, OnnxBackend, OpenVinoBackend, TorchBackend
-from common.inference.torchscript import is_traced, read_traced
+from common.files import read_json
+from common.inference.backends import Backend, OnnxBackend, OpenVinoBackend, Wanted, wanted_precision
 from common.settings.running import ModelOptions
 
-# Converting takes some seconds once, which less work than this does not earn back.
+if TYPE_CHECKING:
+    from common.checkpoint import Checkpoint
+
+# Converting takes some seconds once, which a single job of less work than this does not earn back.
 _WORTH_CONVERTING_PIXELS = 8e6
+_CONVERTED = {"openvino": "model.xml", "onnxruntime": "model.onnx"}
+_CARD_FILE = "card.json"
 
 
 class StoredModel:
@@ -22,15 +33,16 @@ class StoredModel:
 
     def __init__(self, path: Path, options: ModelOptions) -> None:
         self.path = next(iter(sorted(path.glob("*.xml"))), path) if path.is_dir() else path
-        self._options, self._device = options, choose_device(options.device)
-        self._checkpoint: Checkpoint | None = None
+        self._options, self._device = options, _device_name(options.device)
+        self._runtime = self._choose_runtime()
         self._exported: Backend | None = None
+        self.card: ModelCard
         try:
             if self.path.is_file() and self.path.suffix.lower() in (".onnx", ".xml"):
-                self._exported, card = self._open_export()
-                self.card: ModelCard = read_card(json.loads(card or "null"), path)
+                self._exported = self._open_export()
+            elif self._runtime and self.path.is_file() and self._conversion.exists():
+                self.card = read_card(read_json(self._conversion / _CARD_FILE), path)
             else:
-                self._checkpoint = read_traced(path) if is_traced(path) else load_checkpoint(path)
                 self.card = self._checkpoint.card
         except (UserError, OSError):
             raise
@@ -43,52 +55,88 @@ class StoredModel:
         """The back end for about this many pixels of work."""
         if self._exported:
             return self._exported
-        assert self._checkpoint is not None
-        name = self._options.backend
-        if name == "auto" and self._device.type == "cpu":
-            runtime = next((name for name in ("openvino", "onnxruntime") if util.find_spec(name)), None)
-            if runtime and (
-                pixels >= _WORTH_CONVERTING_PIXELS or (cache_folder("converted") / self._key(runtime)).exists()
-            ):
-                try:
-                    return self._converted(runtime, pixels)
-                except UserError as error:
-                    print(f"Running with torch. {error}")
-        elif name in ("openvino", "onnx"):
-            return self._converted("onnxruntime" if name == "onnx" else name, pixels)
-        return TorchBackend(self._checkpoint.network(), self._device, self._options.precision)
+        if self._runtime and self._options.backend != "auto":
+            return self._converted(self._runtime, pixels)
+        if self._runtime:
+            # A model that is used a second time will be used again. The mark also says if it could not be converted.
+            mark = self._conversion.with_suffix(".used")
+            again = self._conversion.exists() or (mark.exists() and not mark.stat().st_size)
+            mark.touch()
+            try:
+                if again or pixels >= _WORTH_CONVERTING_PIXELS:
+                    return self._converted(self._runtime, pixels)
+            except UserError as error:
+                print(f"Running with torch. {error}")
+                mark.write_text(str(error), encoding="utf-8")
+        from common.device import choose_device
+        from common.inference.torch_backend import TorchBackend
+
+        return TorchBackend(self._checkpoint.network(), choose_device(self._options.device), self._precision)
+
+    @property
+    def _precision(self) -> Wanted:
+        return wanted_precision(self.card, self._options.precision)
+
+    def _choose_runtime(self) -> str | None:
+        if self._options.backend == "auto":
+            return next(filter(util.find_spec, _CONVERTED), None) if self._device == "cpu" else None
+        runtime = {"openvino": "openvino", "onnx": "onnxruntime"}.get(self._options.backend)
+        return runtime and require(runtime, "export").__name__
+
+    @cached_property
+    def _checkpoint(self) -> "Checkpoint":
+        from common.checkpoint import load_checkpoint
+        from common.inference.torchscript import is_traced, read_traced
+
+        return read_traced(self.path) if is_traced(self.path) else load_checkpoint(self.path)
+
+    @cached_property
+    def _conversion(self) -> Path:
+        assert self._runtime is not None
+        versions = metadata.version("overflight"), require(self._runtime, "export").__version__
+        return cache_folder("converted") / content_key([self.path], (self._runtime, _CARD_FILE, *versions))
 
     def _converted(self, runtime: str, pixels: float) -> Backend:
-        module = require(runtime, "export")
-
         def convert(folder: Path) -> None:
             from common.inference.export import write_onnx, write_openvino
 
-            assert self._checkpoint is not None
             print(f"Converting {self.path} for {runtime}, once.")
-            write, name = (write_openvino, "model.xml") if runtime == "openvino" else (write_onnx, "model.onnx")
-            write(self._checkpoint, folder / name, None)
+            write = write_openvino if runtime == "openvino" else write_onnx
+            write(self._checkpoint, folder / _CONVERTED[runtime], None)
+            (folder / _CARD_FILE).write_text(self.card.model_dump_json(), encoding="utf-8")
 
-        folder = cached_folder("converted", self._key(runtime), convert)
+        path = cached_folder("converted", self._conversion.name, convert) / _CONVERTED[runtime]
         if runtime == "onnxruntime":
-            return OnnxBackend(folder / "model.onnx", self._device)
+            return OnnxBackend(path, self._device)
         # A mask network's activations take hundreds of megabytes a tile, and one tile keeps the cores busy.
         side_by_side = not self.card.finds_masks and pixels > 2 * self.card.tile_size**2
-        model = module.Core().read_model(folder / "model.xml")
-        return OpenVinoBackend(model, self._options.precision, streams=side_by_side)
+        model = require(runtime, "export").Core().read_model(path)
+        return OpenVinoBackend(model, self._precision, streams=side_by_side)
 
-    def _key(self, runtime: str) -> str:
-        return content_key(
-            [self.path], (runtime, metadata.version("overflight"), require(runtime, "export").__version__)
-        )
-
-    def _open_export(self) -> tuple[Backend, str | bytes | None]:
-        suffix, precision = self.path.suffix.lower(), self._options.precision
-        if suffix == ".xml":
+    def _open_export(self) -> Backend:
+        if self.path.suffix.lower() == ".xml":
             model = require("openvino", "export").Core().read_model(self.path)
-            return OpenVinoBackend(model, precision, streams=False), model.get_rt_info(CARD_KEY).astype(str)
+            self.card = read_card(json.loads(model.get_rt_info(CARD_KEY).astype(str)), self.path)
+            return OpenVinoBackend(model, self._precision, streams=False)
         backend = OnnxBackend(self.path, self._device)
-        return backend, backend.session.get_modelmeta().custom_metadata_map.get(CARD_KEY)
+        facts = backend.session.get_modelmeta().custom_metadata_map
+        self.card = read_card(json.loads(facts.get(CARD_KEY, "null")), self.path)
+        return backend
+
+
+def _device_name(chosen: str) -> str:
+    if chosen == "cpu" or (chosen == "auto" and not _may_have_gpu()):
+        return "cpu"
+    from common.device import choose_device
+
+    return str(choose_device(chosen))
+
+
+def _may_have_gpu() -> bool:
+    """False only where torch would find none: not a Mac, and without AMD's or NVIDIA's driver."""
+    with suppress(OSError):
+        return bool(ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"))
+    return sys.platform == "darwin" or any(Path("/dev", name).exists() for name in ("kfd", "dxg"))
 
 
 def open_models(paths: list[Path], options: ModelOptions, task: str | None = None) -> list[StoredModel]:

@@ -7,12 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from rasterio.windows import Window
-from torch import Tensor
-from torch.nn import functional
 
 from common.card import NO_CLASS
+from common.inference.arrays import Array, beside, largest, library_of, mix, on_host
 from common.inference.blend import Blender
 from common.inference.predictor import Job, Predictor, Progress, Source, Tile
 from common.tiling import Rect, blocks
@@ -25,19 +23,18 @@ class MaskBlock(NamedTuple):
     """On the scene's own grid."""
     labels: np.ndarray
     """Positions in the model's list of classes, and NO_CLASS where the scene has no data."""
-    probabilities: Tensor | None
+    probabilities: Array | None
 
     def confidence(self) -> np.ndarray:
         """The chosen class's probability in percent, as uint8."""
         if self.probabilities is None:
             return self.labels
-        empty = self.labels == NO_CLASS
-        chosen = torch.from_numpy(self.labels * ~empty).to(self.probabilities.device).long()
-        percent = self.probabilities.gather(0, chosen[None])[0].mul(100).round().byte().cpu().numpy()
-        return np.where(empty, np.uint8(NO_CLASS), percent)
+        classes = beside(self.probabilities, np.arange(len(self.probabilities), dtype=np.uint8))[:, None, None]
+        chosen = (self.probabilities * (beside(self.probabilities, self.labels) == classes)).sum(0)
+        return np.where(self.labels == NO_CLASS, np.uint8(NO_CLASS), on_host((chosen * 100).round()).astype(np.uint8))
 
 
-class MaskPredictor(Predictor[Tensor]):
+class MaskPredictor(Predictor[Array]):
     def predict(self, source: str | Path | np.ndarray) -> np.ndarray:
         """The `[H, W]` labels of a file or an `[H, W, bands]` array; 255 where it has no data."""
         [labels] = self.whole_masks([Path(source) if isinstance(source, str) else source])
@@ -56,17 +53,17 @@ class MaskPredictor(Predictor[Tensor]):
         for job, results in self._stream(sources, thumbnails, progress):
             yield job, self._blocks(job, results)
 
-    def _infer(self, tiles: np.ndarray) -> list[Tensor]:
+    def _infer(self, tiles: np.ndarray) -> list[Array]:
         total, count = None, 0
         for view, output in self._opinions(tiles, self._views):
-            output = output.transpose(2, 3) if view.transpose else output
+            output = output.swapaxes(2, 3) if view.transpose else output
             if axes := [axis for axis, mirrored in ((2, view.mirror_y), (3, view.mirror_x)) if mirrored]:
-                output = output.flip(axes)
-            total, count = output if total is None else total.add_(output.to(total.device)), count + 1
+                output = library_of(output).flip(output, axes)
+            total, count = output if total is None else total + beside(total, output), count + 1
         assert total is not None
-        return list(total if count == 1 else total.div_(count))
+        return list(total if count == 1 else total / count)
 
-    def _blocks(self, job: Job, results: Iterator[tuple[Tile, Tensor | None]]) -> Iterator[MaskBlock]:
+    def _blocks(self, job: Job, results: Iterator[tuple[Tile, Array | None]]) -> Iterator[MaskBlock]:
         with closing(Blender(job.tiling)) as blender:
             for tile, output in results:
                 unpadded = None if output is None else output[:, : tile.rect.height, : tile.rect.width]
@@ -77,7 +74,7 @@ class MaskPredictor(Predictor[Tensor]):
                 else:
                     yield from self._on_own_grid(job, rect, probabilities)
 
-    def _on_own_grid(self, job: Job, rect: Rect, probabilities: Tensor | None) -> Iterator[MaskBlock]:
+    def _on_own_grid(self, job: Job, rect: Rect, probabilities: Array | None) -> Iterator[MaskBlock]:
         """Interpolate probabilities, not labels, at the scene's pixels whose centres lie in a block of the model's."""
         own = Rect(*(math.ceil(edge / scale - 0.5) for edge, scale in zip(rect, job.scale * 2, strict=True)))
         for part in blocks(own.width, own.height, _RESAMPLED_BLOCK):
@@ -85,22 +82,27 @@ class MaskPredictor(Predictor[Tensor]):
             if probabilities is None:
                 yield self._label(part, None, None)
                 continue
-            axes = []
-            for axis, length in enumerate((rect.width, rect.height)):
-                centres = (np.arange(part[axis], part[axis + 2]) + 0.5) * job.scale[axis] - rect[axis]
-                axes.append(torch.from_numpy((centres.clip(0.5, length - 0.5) * 2 / length - 1).astype(np.float32)))
-            grid = torch.stack(torch.meshgrid(*axes, indexing="xy"), -1).to(probabilities.device)
-            resampled = functional.grid_sample(probabilities[None], grid[None], align_corners=False)[0]
+            rows, columns = (
+                (np.arange(part[axis], part[axis + 2]) + 0.5) * job.scale[axis] - rect[axis] - 0.5 for axis in (1, 0)
+            )
+            resampled = _rows_at(_rows_at(probabilities, rows).swapaxes(1, 2), columns).swapaxes(1, 2)
             window = Window(part.left, part.top, part.width, part.height)
             yield self._label(part, resampled, job.scene.read(window)[1] if job.scene.may_have_gaps else None)
 
-    def _label(self, rect: Rect, probabilities: Tensor | None, valid: np.ndarray | None) -> MaskBlock:
+    def _label(self, rect: Rect, probabilities: Array | None, valid: np.ndarray | None) -> MaskBlock:
         if probabilities is None:
             return MaskBlock(rect, np.full((rect.height, rect.width), NO_CLASS, np.uint8), None)
         weighed = probabilities
         if self.card.thresholds:
-            weighed = probabilities / probabilities.new_tensor(self.card.thresholds)[:, None, None]
-        labels = weighed.max(0).indices.byte().cpu().numpy()  # `argmax` is several times slower on a CPU.
+            weighed = probabilities / beside(probabilities, np.array(self.card.thresholds, np.float32))[:, None, None]
+        labels = on_host(largest(weighed))
         if valid is not None:
             labels[~valid] = NO_CLASS
         return MaskBlock(rect, labels, probabilities)
+
+
+def _rows_at(planes: Array, positions: np.ndarray) -> Array:
+    """Rows of `[classes, H, W]` between the stored ones."""
+    positions = positions.clip(0, planes.shape[1] - 1)
+    above, below = (planes[:, beside(planes, whole(positions).astype(np.int64))] for whole in (np.floor, np.ceil))
+    return mix(above, below, positions[:, None] % 1)

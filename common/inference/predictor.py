@@ -10,13 +10,13 @@ from typing import Generic, TypeVar
 
 import numpy as np
 from rasterio.windows import Window
-from torch import Tensor
 
 from common.card import ModelCard
 from common.data.decode import Decoded
 from common.data.imagery import FILL, Reading, Scene
 from common.data.reading import prediction_reading
 from common.errors import UserError
+from common.inference.arrays import Array
 from common.inference.backends import Backend
 from common.inference.thumbnail import Thumbnail
 from common.inference.views import View, views_of
@@ -79,7 +79,7 @@ class Predictor(Generic[R]):
         """A result for each tile of a batch. It runs on worker threads."""
         raise NotImplementedError
 
-    def _opinions(self, tiles: np.ndarray, views: Sequence[View]) -> Iterator[tuple[View, Tensor]]:
+    def _opinions(self, tiles: np.ndarray, views: Sequence[View]) -> Iterator[tuple[View, Array]]:
         for view in views:
             turned = view.apply(tiles)
             for backend in self.backends:

@@ -10,11 +10,13 @@ from tqdm import tqdm
 
 from common import team
 from common.card import ModelCard
+from common.data.imagery import Scene
 from common.errors import UserError
 from common.files import IMAGE_SUFFIXES, find_files
 from common.geo import Grid
 from common.inference.predictor import open_scene, resampling_factor
 from common.settings.running import PredictSettings
+from common.threads import cpu_cores, ordered_map
 
 _FILE_SUFFIXES = {*IMAGE_SUFFIXES, ".json", ".csv", ".gpkg", ".geojson", ".shp", ".kml", ".txt", ".xlsx", ".parquet"}
 
@@ -74,15 +76,17 @@ def survey(
     stems = Counter(name.with_suffix("") for name in names)
     inputs, work = [], 0.0
     resampled: Counter[tuple[str, str]] = Counter()
-    for path, name in zip(paths, names, strict=True):
+
+    def look(path: Path) -> tuple[Scene, float, bool]:
         with open_scene(path, card, settings) as scene:
-            if scene.has_control_points and not scene.grid.georeferenced:
-                print(
-                    f"{path} is placed only by control points, so its result is in pixels. Warp it first to get a map."
-                )
-            factor = resampling_factor(scene, card, settings)
-            if factor != 1 and scene.pixel_size:
-                resampled[f"{scene.pixel_size:.2g}", f"{scene.pixel_size / factor:.2g}"] += 1
+            return scene, resampling_factor(scene, card, settings), scene.has_control_points
+
+    looks = ordered_map(look, paths, cpu_cores())
+    for path, name, (scene, factor, has_control_points) in zip(paths, names, looks, strict=True):
+        if has_control_points and not scene.grid.georeferenced:
+            print(f"{path} is placed only by control points, so its result is in pixels. Warp it first to get a map.")
+        if factor != 1 and scene.pixel_size:
+            resampled[f"{scene.pixel_size:.2g}", f"{scene.pixel_size / factor:.2g}"] += 1
         work += scene.grid.width * scene.grid.height * (factor * card.zoom) ** 2 * (8 if settings.tta else 1)
         stem = name.with_suffix("") if stems[name.with_suffix("")] == 1 else name  # Keeps a.jpg apart from a.png.
         overlay = None

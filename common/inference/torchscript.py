@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from common.card import CARD_KEY, ModelCard
-from common.checkpoint import Checkpoint, build_network, read_card
+from common.card import CARD_KEY, ModelCard, read_card
+from common.checkpoint import Checkpoint, build_network
 
 _WEIGHTS_KEY = "weights"
 

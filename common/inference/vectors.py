@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -74,6 +75,7 @@ class VectorFile:
                 list(columns.values()),
                 list(columns),
                 layer=layer,
+                driver="GPKG",
                 geometry_type=_LAYERS[layer][0],
                 crs=first.crs.to_wkt() if first.crs and first.georeferenced else None,
                 append=layer in self.layers,
@@ -109,7 +111,7 @@ def _write_style_beside(path: Path, layer: str, classes: Sequence[Category]) -> 
     style = path.with_suffix(".qml")
     if style.exists() and b'generator="Overflight"' not in style.read_bytes():
         return False
-    write_text(style, _style(layer, classes))
+    write_text(style, _style(layer, *classes))
     return True
 
 
@@ -120,7 +122,7 @@ def _embed_styles(path: Path, layers: list[str], classes: Sequence[Category]) ->
         **dict.fromkeys(("f_table_catalog", "f_table_schema", "styleSLD", "description"), [""] * len(layers)),
         **dict.fromkeys(("f_table_name", "styleName"), layers),
         "f_geometry_column": ["geom"] * len(layers),
-        "styleQML": [_style(layer, classes) for layer in layers],
+        "styleQML": [_style(layer, *classes) for layer in layers],
     }
     columns = [*(np.array(column, object) for column in texts.values()), np.ones(len(layers), bool)]
     pyogrio.raw.write(path, None, columns, [*texts, "useAsDefault"], layer="layer_styles")
@@ -137,7 +139,8 @@ def _to_geojson(source: Path, target: Path, name: str) -> None:
     )  # fmt: skip
 
 
-def _style(name: str, classes: Sequence[Category]) -> str:
+@cache
+def _style(name: str, *classes: Category) -> str:
     geometry, opacity = _LAYERS[name]
     root = Element("qgis", version="3.22", styleCategories="Symbology", generator="Overflight")
     renderer = SubElement(root, "renderer-v2", type="categorizedSymbol", attr="class_id")

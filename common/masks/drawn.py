@@ -1,7 +1,6 @@
 """Masks that are drawn as vector layers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -13,7 +12,7 @@ from common.card import NO_CLASS, Category
 from common.data.decode import burn, frame_of, window_of
 from common.data.imagery import ANY_VALUES, Scene
 from common.data.layers import find_layers
-from common.data.overlay import label_rasters, labelled_areas
+from common.data.overlay import label_rasters, within_area
 from common.data.splits import split_of
 from common.errors import UserError, some
 from common.masks.coding import Coding
@@ -31,12 +30,12 @@ def find_labelled(root: Path, settings: LabelSettings, one_class: str | None = N
     files = find_layers(root, settings)
     if settings.labels and not files:
         if not root.is_dir() and settings.labels[0].is_file():
-            return _within({"train": [Sample(root, settings.labels[0], root.name)]}, settings)
+            return within_area({"train": [Sample(root, settings.labels[0], root.name)]}, settings.labelled_area)
         paired = sorted(pair_folders(root, settings.labels[0]), key=_split)
-        return _within({split: list(own) for split, own in groupby(paired, _split)}, settings)
+        return within_area({split: list(own) for split, own in groupby(paired, _split)}, settings.labelled_area)
     try:
         if not settings.labels:
-            return _within(find_samples(root), settings)
+            return within_area(find_samples(root), settings.labelled_area)
     except NoMasks:
         if not files:
             raise
@@ -48,14 +47,6 @@ def find_labelled(root: Path, settings: LabelSettings, one_class: str | None = N
 
 def _split(sample: Sample) -> str:
     return split_of(sample.name)
-
-
-def _within(splits: dict[str, list[Sample]], settings: LabelSettings) -> dict[str, list[Sample]]:
-    if settings.labelled_area is None:
-        return splits
-    on = labelled_areas(settings.labelled_area)
-    cut = {split: [replace(sample, area=on(sample.path)) for sample in own] for split, own in splits.items()}
-    return {split: [sample for sample in own if not sample.area.is_empty] for split, own in cut.items()}
 
 
 def drawn_names(splits: Mapping[str, Sequence[Sample]]) -> set[str]:

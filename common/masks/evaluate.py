@@ -11,7 +11,6 @@ from tqdm import tqdm
 
 from common import team
 from common.card import NO_CLASS
-from common.checkpoint import load_checkpoint
 from common.data.decode import Decoded
 from common.data.partition import scored_split
 from common.data.reading import prediction_reading
@@ -19,6 +18,7 @@ from common.data.splits import is_generated, split_named
 from common.data.store import Store
 from common.display.report import Section, format_table, publish_evaluation
 from common.errors import UserError
+from common.inference.arrays import on_host
 from common.inference.loading import StoredModel
 from common.inference.masks import MaskPredictor
 from common.masks.coding import Coding
@@ -49,7 +49,11 @@ def evaluate_masks(
         splits, settings.split, partial(mask_census, coding), root, card.val_fraction, models[0].path
     )
     extra = make_extra(samples, coding) if make_extra else None
-    tuned = {model.path: load_checkpoint(model.path) for model in models} if settings.fit_thresholds else {}
+    tuned = {}
+    if settings.fit_thresholds:
+        from common.checkpoint import load_checkpoint
+
+        tuned = {model.path: load_checkpoint(model.path) for model in models}
     store = decode_samples([(sample, coding) for sample in samples], prediction_reading(card, settings))
     names = [name for sample in samples for name in sample.names]
     work = store.pixel_count * (8 if settings.tta else 1)
@@ -100,7 +104,7 @@ def fit_thresholds(predictor: MaskPredictor, store: Store, images: Iterable[Deco
         for block in blocks:
             truth = store[index][block.rect.slices][::step, ::step, -1]
             if block.probabilities is not None:
-                seen.append(block.probabilities[:, ::step, ::step].cpu().numpy()[:, truth != NO_CLASS].T)
+                seen.append(on_host(block.probabilities[:, ::step, ::step])[:, truth != NO_CLASS].T)
                 truths.append(truth[truth != NO_CLASS])
     return best_thresholds(*(np.concatenate([*chain(*team.gather([own]))]) for own in (seen, truths)))
 

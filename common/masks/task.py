@@ -11,9 +11,11 @@ from common.checkpoint import Pretrained, initial_network
 from common.data.splits import is_generated
 from common.display.report import Evaluation
 from common.errors import UserError
-from common.inference.backends import TorchBackend
+from common.inference.backends import wanted_precision
 from common.inference.masks import MaskPredictor
-from common.masks.data import CropBatches, MaskData
+from common.inference.torch_backend import TorchBackend
+from common.masks.crops import CropBatches
+from common.masks.data import MaskData
 from common.masks.losses import MaskLoss
 from common.masks.networks import MaskNetwork
 from common.masks.scoring import ExtraScore, score_masks
@@ -82,5 +84,6 @@ class MaskTask:
         return self._loss(outputs, targets)
 
     def validate(self, network: nn.Module) -> Evaluation:
-        predictor = MaskPredictor(self.card, [TorchBackend(network, self._device)], ModelOptions())
+        backend = TorchBackend(network, self._device, wanted_precision(self.card))
+        predictor = MaskPredictor(self.card, [backend], ModelOptions())
         return score_masks(predictor, self._val_store, self._val_names, self._extra_score)

@@ -24,8 +24,8 @@ from common.data.splits import find_data, mark_like, merge_val, pick_split
 from common.data.store import Store
 from common.display.report import Evaluation
 from common.errors import UserError
-from common.inference.backends import TorchBackend
 from common.inference.boxes import SCORING_FLOOR, BoxPredictor
+from common.inference.torch_backend import TorchBackend
 from common.scoring.box_report import evaluate_boxes
 from common.settings.running import ModelOptions
 from common.settings.training import LabelledTrainSettings

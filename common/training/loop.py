@@ -18,6 +18,7 @@ from common.config import merge, resolve
 from common.device import choose_device, is_out_of_memory, training_precision, tune_for_training, without_autotuning
 from common.display.report import Evaluation, publish
 from common.errors import UserError
+from common.inference.backends import wanted_precision
 from common.settings.training import AUTO, TrainSettings
 from common.threads import prefetch
 from common.training.clock import Clock
@@ -28,6 +29,8 @@ from common.training.schedule import count_plateaus, rate_factor
 from common.training.sweep import sweep_runs
 from common.training.task import Task
 
+# Validation runs as prediction does, which for most networks is in fp32.
+_FP32_TO_HALF_PRECISION = 2
 S = TypeVar("S", bound=TrainSettings)
 
 
@@ -48,6 +51,7 @@ def fit(make_task: Callable[[S, torch.device], Task], settings: S, started: floa
             print(f"\nRun {number} of {len(runs)}: {out.name}")
             if out not in finished:
                 _fit_one(make_task, run, out, time.monotonic())
+                release_memory()
         team.from_leader(lambda: compare(list(runs), folder / "compare.html"))
 
 
@@ -59,7 +63,6 @@ def _for_device(settings: S) -> tuple[S, torch.device]:
 
 def _fit_one(make_task: Callable[[S, torch.device], Task], settings: S, folder: Path, started: float) -> None:
     settings, device = _for_device(settings)
-    release_memory()
     resumed = team.from_leader(lambda: checkpoint_to_resume(folder, settings))
     tune_for_training(device)
     if settings.batch_size == AUTO and resumed and resumed.training:
@@ -107,7 +110,9 @@ class _Loop:
     def __init__(self, task: Task, settings: TrainSettings, device: torch.device, folder: Path, started: float) -> None:
         self.task, self.settings, self.folder = task, settings, folder
         self.learner = Learner(task, settings, device)
-        self.clock = Clock(settings.max_minutes, started, task.validation_batches / team.size())
+        alike = self.learner.precision == "fp32" or (device.type == "cpu" and wanted_precision(task.card) != "fp32")
+        cost = task.validation_batches / team.size() * (1 if alike else _FP32_TO_HALF_PRECISION)
+        self.clock = Clock(settings.max_minutes, started, cost)
         self.history: list[dict[str, Any]] = []
         """A row an epoch. Early stopping and plateaus follow from it, so it is all the state that the loop has."""
         self.best: Evaluation | None = None

@@ -70,6 +70,5 @@ def free_memory(device: torch.device) -> int:
 
 def release_memory() -> None:
     """An earlier run's network and data hang in reference cycles, and would count as used."""
-    if torch.cuda.is_initialized():
-        gc.collect()
-        torch.cuda.empty_cache()
+    gc.collect()
+    torch.cuda.empty_cache()

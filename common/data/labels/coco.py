@@ -11,6 +11,7 @@ import numpy as np
 
 from common.boxes import from_xywh, to_xywh
 from common.data.faults import checking, fault
+from common.data.headers import image_size
 from common.data.imagery import listed_files
 from common.data.labels.dataset import (
     BoxDataset,
@@ -20,7 +21,6 @@ from common.data.labels.dataset import (
     class_name,
     copy_images,
     image_id,
-    image_size,
     names_of,
     refuse_bad_boxes,
     refuse_missing_images,

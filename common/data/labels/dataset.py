@@ -14,7 +14,8 @@ import numpy as np
 
 from common.card import Category, distinct_colour
 from common.data.faults import fault, is_listing
-from common.data.imagery import listed_files, open_raster, side_cars
+from common.data.headers import image_size
+from common.data.imagery import listed_files, side_cars
 from common.data.labels.finder import ImageFinder
 from common.data.splits import split_named, unwrap
 from common.errors import UserError, some
@@ -160,11 +161,6 @@ def image_id(value: object) -> int | str:
     if isinstance(value, int):
         return value
     return int(match[1]) if (match := re.fullmatch(r"(\d+)(\.0*)?", str(value))) else str(value)
-
-
-def image_size(path: Path) -> tuple[int, int]:
-    with open_raster(path) as dataset:
-        return dataset.width, dataset.height
 
 
 def refuse_missing_images(source: Path, names: list[str]) -> None:

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import shapely
 
-from common.boxes import areas, centres, intersect, sizes
+from common.boxes import areas, centres, intersect
 from common.cache import content_key
 from common.card import Category
-from common.data.decode import Decoded, decode_frame, frame_of, is_gap, window_of
+from common.data.decode import Decoded, decode_frame, frame_of, gap_shares, window_of
 from common.data.faults import fault
 from common.data.imagery import ANY_VALUES, Reading, Scene, with_companions
 from common.data.labels.dataset import BoxDataset, LabelledImage
@@ -19,7 +19,6 @@ from common.tiling import Rect
 
 # Formats count pixels from 0 or from 1, and tools round.
 _HARMLESS_OVERSHOOT = 2.0
-_SPOTS = (np.indices((3, 3)).reshape(2, -1).T + 0.5) / 3
 
 
 def decode_images(images: Sequence[LabelledImage], reading: Reading, size: tuple[int, int] | None = None) -> Store:
@@ -91,9 +90,7 @@ def as_stored(images: Sequence[LabelledImage], store: Store) -> list[LabelledIma
             crowd = image.crowd | (areas(boxes) < 0.5 * areas(image.boxes))
             image = replace(image, size=(frame.width, frame.height), boxes=boxes, crowd=crowd).only(areas(boxes) > 0)
         if store.gaps[index]:
-            spots = image.boxes[:, None, :2] + sizes(image.boxes)[:, None] * _SPOTS
-            columns, rows = spots.clip(0, np.subtract(image.size, 1)).astype(int).transpose(2, 0, 1)
-            hidden = is_gap(store[index][rows, columns]).mean(1)
+            hidden = gap_shares(store[index], image.boxes)
             image = replace(image, crowd=image.crowd | (hidden > 0.5)).only(hidden < 1)
         result.append(image)
     return result

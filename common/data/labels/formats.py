@@ -1,12 +1,11 @@
 """Reading box labels in any supported format, and converting between the formats."""
 
 import gc
-from dataclasses import replace
 from pathlib import Path
 
 from common.data.labels import coco, table, vector, voc, yolo
 from common.data.labels.dataset import BoxDataset, LabelSource, copy_images
-from common.data.overlay import labelled_areas
+from common.data.overlay import within_area
 from common.data.splits import mark_like, split_named
 from common.errors import UserError
 from common.files import find_files, new_folder, subfolders
@@ -37,10 +36,8 @@ def read_boxes(root: Path, settings: LabelSettings | None = None) -> BoxDataset:
         )
     if not any(len(image.boxes) for images in dataset.splits.values() for image in images):
         raise UserError(f"{where} looks like a {dataset.format.upper()} data set, but no image in it has a box.")
-    if settings and settings.labelled_area and dataset.format != "vector":
-        on = labelled_areas(settings.labelled_area)
-        cut = {split: [replace(item, area=on(item.path)) for item in own] for split, own in dataset.splits.items()}
-        dataset.splits = {split: [item for item in own if not item.area.is_empty] for split, own in cut.items()}
+    if settings and dataset.format != "vector":
+        dataset.splits = within_area(dataset.splits, settings.labelled_area)
     return dataset
 
 

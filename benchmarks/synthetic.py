@@ -14,6 +14,7 @@ from PIL import Image
 
 from common.data.generated import PIXEL_SIZE
 from common.data.painter import OBJECTS, paint
+from common.display.draw import save_picture
 from common.tiling import blocks
 
 _BLOCK = 1024
@@ -60,6 +61,14 @@ def write_coco(folder: Path, counts: dict[str, int], boxes_an_image: int = 23) -
             "categories": [{"id": id, "name": f"class {id}"} for id in range(1, 15)],
         }
         (folder / split / "_annotations.coco.json").write_text(json.dumps(document))
+
+
+def write_tiles(folder: Path, count: int, side: int) -> None:
+    """LandCover.ai's shape: JPEGs with masks of class values."""
+    for number in range(count + 1):
+        scene = paint(np.random.default_rng(number), side, side)
+        for name, pixels in ((f"images/{number}.jpg", scene.pixels), (f"masks/{number}.png", scene.cover)):
+            save_picture(folder / ("train" if number else "val") / name, pixels)
 
 
 def write_chips(folder: Path, count: int) -> None:

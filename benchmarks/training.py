@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.harness import epoch_speeds, hardware, header, row, run, spread
+from benchmarks.synthetic import write_tiles
 from benchmarks.tasks import task_of
 from common.config import Settings, parse
 from common.data.labels.formats import convert
@@ -15,13 +16,13 @@ from common.errors import command
 from common.files import read_json
 from common.threads import cpu_cores
 
+_MASKS = "configs/reference/landcover_b0_dice_focal.yaml"
+_IMAGES = {"detection": 96, "masks": 32, "small_masks": 24, "sar": 900, "yolov1": 96}
 # The references' networks, with the settings that both sides share.
 CASES: dict[str, tuple[str, tuple[object, ...]]] = {
     "detection": ("configs/reference/cadot_yolo11n.yaml", ()),
-    "masks": (
-        "configs/reference/landcover_b0_dice_focal.yaml",
-        ("--batch-size", 4, "--accumulate", 1, "--crop-size", 256),
-    ),
+    "masks": (_MASKS, ("--accumulate", 1)),
+    "small_masks": (_MASKS, ("--accumulate", 1, "--batch-size", 4, "--crop-size", 256)),
     "sar": ("configs/reference/sar_6_restarts.yaml", ()),
     "yolov1": ("configs/voc.yaml", ("--model", "resnet18", "--freeze-to-stride", 0)),
 }
@@ -31,13 +32,8 @@ class Benchmark(Settings):
     """Train one network from random weights with each trainer, and report the epochs after the first."""
 
     cases: list[str] = list(CASES)
-    data: dict[str, str] = {
-        "detection": "generated:256",
-        "masks": "generated:48",
-        "sar": "generated:600",
-        "yolov1": "generated:64",
-    }
-    """Each case's data set."""
+    data: dict[str, str] = {}
+    """A case's data set, in place of generated scenes. The peers read masks only as class values."""
     epochs: int = 4
     model: str = "yolo11n"
     """The detector."""
@@ -55,7 +51,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         (config, flags), out = CASES[case], settings.out.resolve() / case
         out.mkdir(parents=True)
         task, log = task_of(config), out / "log.txt"
-        data = find_data(settings.data[case], task)
+        if case == "masks" and case not in settings.data:  # Generated sets have no images of the reference's size.
+            write_tiles(data := out / "tiles", _IMAGES[case], 512)
+        else:
+            data = find_data(settings.data.get(case, f"generated:{_IMAGES[case]}"), task)
         flags = *flags, "--data", data, "--epochs", settings.epochs, "--device", device, "--weights", "none"
         flags += ("--model", settings.model) * (case == "detection")
         run("-m", f"{task}.train", "--config", config, *flags, "--validate-every", 1000, "--out", out / "ours", log=log)

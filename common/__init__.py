@@ -1,6 +1,7 @@
 """What the tasks share. Importing it sets the switches that libraries read only when they are imported."""
 
 import os
+import sys
 
 from common.threads import is_first_process
 
@@ -9,11 +10,12 @@ os.environ.update(
     YOLO_AUTOINSTALL="0",
     ULTRALYTICS_SAFE_LOAD="1",
     NO_ALBUMENTATIONS_UPDATE="1",
-    OPENVINO_TELEMETRY_OPTOUT="1",
     ORT_DISABLE_TELEMETRY="1",
     GRADIO_ANALYTICS_ENABLED="False",
     HF_HUB_DISABLE_TELEMETRY="1",
 )
+# OpenVINO reports its use unless it cannot import this; only the latest releases have a switch.
+sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 if not is_first_process():  # Only one shows progress.
     os.environ["TQDM_DISABLE"] = "1"
 os.environ.setdefault("YOLO_VERBOSE", "false")

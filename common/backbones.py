@@ -62,7 +62,7 @@ def _downloaded(name: str) -> str | None:
 
 def early_parameters(backbone: Any, stride: int) -> list[nn.Parameter]:
     """The parameters of a `features_only` network that come before its features of this stride."""
-    stages = [level["module"] for level in backbone.feature_info.get_dicts() if level["reduction"] <= stride]
+    stages = [level["module"] for level in backbone.feature_info.info if level["reduction"] <= stride]
     # timm flattens "stages.0" to "stages_0" in some families.
     prefixes = tuple(f"{name}." for stage in stages for name in (stage, stage.replace(".", "_")))
     named = list(backbone.named_parameters())

@@ -18,6 +18,7 @@ from platformdirs import user_cache_path
 from common.files import read_json, write_text
 
 _LAYOUT_VERSION = 2
+_CONTENTS = ".contents"
 _UNUSED_SECONDS = 30 * 24 * 3600
 _STAMP = attrgetter("st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 T = TypeVar("T")
@@ -34,20 +35,27 @@ def cached_folder(kind: str, key: str, write: Callable[[Path], object]) -> Path:
     folder = cache_folder(kind) / key
     scratch = folder.with_suffix(".unfinished")
     with FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
+        if not is_whole(folder):
             for entry in os.scandir(folder.parent):
                 if entry.is_dir() and (
-                    entry.name == scratch.name or time.time() - entry.stat().st_mtime > _UNUSED_SECONDS
+                    entry.name in (key, scratch.name) or time.time() - entry.stat().st_mtime > _UNUSED_SECONDS
                 ):
                     shutil.rmtree(entry, ignore_errors=True)
             try:
                 scratch.mkdir()
                 write(scratch)
+                names = [path.relative_to(scratch).as_posix() for path in scratch.rglob("*")]
+                (scratch / _CONTENTS).write_text(json.dumps(names), encoding="utf-8")
                 scratch.replace(folder)
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
         os.utime(folder)
     return folder
+
+
+def is_whole(folder: Path) -> bool:
+    """Programs that clean caches remove single files."""
+    return (folder / _CONTENTS).exists() and all((folder / name).exists() for name in read_json(folder / _CONTENTS))
 
 
 def content_key(files: Iterable[Path], recipe: object) -> str:

@@ -75,8 +75,6 @@ def initial_network(card: ModelCard, weights: str | None, build: Callable[[Model
     if checkpoint.card.task != card.task:
         raise UserError(f"{path} is a {checkpoint.card.task} model. Give a {card.task} model as --weights.")
     card.model, card.architecture = checkpoint.card.model, checkpoint.card.architecture
-    if len(checkpoint.card.classes) != len(card.classes):
-        card.architecture.setdefault("first_class_count", len(checkpoint.card.classes))
     network = build(card, False)
     load_matching(network, checkpoint.weights, path, checkpoint.card.names, card.names)
     return network

@@ -106,8 +106,8 @@ def written_by_gdal(scratch: Path, result: Path) -> Iterator[None]:
     """GDAL does not always report that a write failed, so this checks that the disk had room to spare."""
     try:
         yield
-        with scratch.open("ab", buffering=0) as file:
-            size = file.tell()
+        with scratch.open("r+b", buffering=0) as file:
+            size = file.seek(0, os.SEEK_END)
             for _ in range(2):  # The first may be cut short without an error.
                 file.write(bytes(8192))
             file.truncate(size)

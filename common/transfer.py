@@ -1,6 +1,7 @@
 """Carrying weights over to a network with other bands or other classes."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,8 +22,12 @@ class Network(nn.Module):
 def take_bands(network: N, channels: int) -> N:
     """Widen the first convolution of a network that was built, and perhaps pretrained, for three bands."""
     if channels != 3:
-        stem = next(module for module in network.modules() if isinstance(module, nn.Conv2d) and module.in_channels == 3)
-        stem.in_channels, stem.weight = channels, nn.Parameter(_for_bands(stem.weight.detach(), channels))
+        convolutions = (module for module in network.modules() if isinstance(module, nn.Conv2d))
+        # Some stems have several side by side.
+        if not (stems := list(takewhile(lambda layer: layer.in_channels == 3, convolutions))):
+            raise UserError(f"This network cannot take {channels} bands. Choose another --model, or three --bands.")
+        for stem in stems:
+            stem.in_channels, stem.weight = channels, nn.Parameter(_for_bands(stem.weight.detach(), channels))
         for module in network.modules():
             for name in ("mean", "deviation") if hasattr(module, "deviation") else ():
                 own = module.get_buffer(name)

@@ -14,7 +14,8 @@ from common.data.labels.decode import check_boxes, check_size
 from common.data.labels.formats import read_boxes
 from common.display.draw import draw_boxes, shrink, with_legend
 from common.display.plots import box_sizes, class_bars
-from common.display.report import Picture, Section, Table
+from common.display.report import Picture, Section
+from common.display.table import Table
 from common.inspection.findings import Findings, check_leaks, look_at_each, samples, spread
 from common.inspection.imagery import around, read_through, reading_for
 from common.settings.inspection import InspectSettings

@@ -105,12 +105,13 @@ def _decode(distances: Tensor, logits: Tensor, stride: int) -> Tensor:
 def stock_model(card: ModelCard) -> DetectionModel:
     layout = yaml_model_load(f"{card.model}.yaml")
     if card.architecture.get("stride_4_head"):
-        # The branch comes after the stock layers, which keep their names and so their pretrained weights.
+        # The branch comes after the stock layers, which keep their names and so their pretrained weights. It is as wide
+        # as the next level, since the finest one sets the width of the whole head.
         *neck, (levels, *head) = layout["head"]
         branch = [
             [levels[0], 1, "nn.Upsample", [None, 2, "nearest"]],
             [[-1, 2], 1, "Concat", [1]],
-            [-1, 2, "C3k2", [128]],
+            [-1, 2, "C3k2", [256]],
         ]
         finest = len(layout["backbone"]) + len(neck) + len(branch) - 1
         layout["head"] = [*neck, *branch, [[finest, *levels], *head]]

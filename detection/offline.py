@@ -8,19 +8,19 @@ from pathlib import Path
 
 import albumentations as A
 import numpy as np
-from tqdm import tqdm
 
 from common.cache import cached_folder, content_key
 from common.card import Category
-from common.data.copies import copy_suffix, refuse_scenes, save_copy
+from common.data.copies import refuse_scenes
 from common.data.labels import yolo
 from common.data.labels.dataset import LabelledImage, true_counts
 from common.data.splits import is_copy
 from common.display.draw import draw_boxes, save_picture, sheet, shrink, with_legend
-from common.display.report import format_table
+from common.display.table import format_table
 from common.errors import UserError, first_line, refuse_unknown_classes, suggestion
 from common.files import new_folder
-from common.threads import cpu_cores, ordered_map
+from common.threads import cpu_cores
+from common.training.box_copies import Copy, stage_copies, write_set
 from common.training.box_data import BoxData, load_box_data
 from detection.config import AugmentConfig, ClassCopies, Pipeline, TrainConfig
 from detection.regions import class_shares
@@ -29,8 +29,6 @@ _MOST_AUTO_COPIES = 40
 _TRANSFORMS = {
     name: kind for name, kind in vars(A).items() if isinstance(kind, type) and issubclass(kind, A.BasicTransform)
 }
-Copy = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""Pixels, boxes and labels."""
 
 
 def augment_offline(config: AugmentConfig) -> None:
@@ -100,7 +98,7 @@ class CopyPlan:
         pipeline = A.Compose(_build(self._steps[self._leading[index]]), boxes, seed=seed)
         try:
             made = pipeline(image=self._data.store[index].copy(), bboxes=image.boxes, labels=image.labels)
-        except (ValueError, TypeError) as error:
+        except Exception as error:  # Albumentations has error classes of its own.
             raise UserError(f"{image.path} cannot be augmented ({first_line(error)}). Change the pipeline.") from error
         return made["image"], np.reshape(made["bboxes"], (-1, 4)).astype(float), np.array(made["labels"], np.int64)
 
@@ -115,34 +113,15 @@ class CopyPlan:
         save_picture(path, with_legend(sheet(panels, 4), self._data.classes))
 
     def write(self, out: Path) -> None:
-        data = self._data
-        jobs = [(index, number + 1) for index, count in enumerate(self._counts) for number in range(count)]
         with new_folder(out) as folder, tempfile.TemporaryDirectory(dir=folder.parent) as staging:
-
-            def save(position: int) -> LabelledImage:
-                index, number = jobs[position]
-                source, (pixels, boxes, labels) = data.train[index], self.copy(index, number)
-                gaps = data.store.gaps[index]
-                name = Path(source.name).with_suffix(f".aug{number}{copy_suffix(source.path, pixels, gaps)}")
-                save_copy(
-                    path := Path(staging, f"{position}{name.suffix}"), pixels, data.store.pixel_sizes[index], gaps
-                )
-                size, crowd = (pixels.shape[1], pixels.shape[0]), np.zeros(len(labels), bool)
-                return LabelledImage(path, name.as_posix(), 0, size, boxes, labels, crowd)
-
-            made = ordered_map(save, range(len(jobs)), cpu_cores())
-            write_with(data, list(tqdm(made, "augmenting", len(jobs), leave=False, disable=None)), folder)
+            made = stage_copies(self._data, self._counts, self.copy, Path(staging), cpu_cores())
+            write_with(self._data, made, folder)
 
 
 def write_with(data: BoxData, added: Sequence[LabelledImage], folder: Path) -> None:
     """Write the data set with more training images, in YOLO's layout, and print what changed."""
-    first = max(image.id for image in data.train) + 1
-    train = [*data.train, *(replace(image, id=id) for id, image in enumerate(added, first))]
-    data.write(train[len(data.train) :], folder, yolo.write)
-    print(format_table(_counts(data.classes, {"before": data.train, "after": train})))
-    print(
-        f"{len(data.train):,} training images became {len(train):,}; the {len(data.val):,} to validate are unchanged."
-    )
+    write_set(data, added, folder, yolo.write)
+    print(format_table(_counts(data.classes, {"before": data.train, "after": [*data.train, *added]})))
 
 
 def _counts(classes: Sequence[Category], sets: dict[str, list[LabelledImage]]) -> dict[str, dict[str, int]]:

@@ -3,6 +3,7 @@
 import re
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import requests
 from torch import Tensor
@@ -26,13 +27,17 @@ def initial_detector(card: ModelCard, weights: str | None) -> Detector:
     elif path.name == weights and YOLO_NAME.fullmatch(path.stem) and not path.exists():
         path = _official(path.stem)
     if not _is_ultralytics(path):
+        card.architecture["first_class_count"] = len(card.classes)
         return initial_network(card, str(path) if path.is_file() else weights, build_network)
-    card.model, state, names = _read_ultralytics(path)
-    card.architecture["first_class_count"] = len(names)
+    card.model, source = _read_ultralytics(path)
+    state, branches = source.float().state_dict(), source.model[-1].cv3
+    # As many classes as its head is wide give a head of that width.
+    card.architecture["first_class_count"] = branches[0][-1].in_channels
+    card.architecture["stride_4_head"] = card.architecture.get("stride_4_head") or len(branches) == 4
     network = build_network(card)
-    if card.architecture.get("stride_4_head"):
+    if len(network.strides) > len(branches):
         state = _behind_a_finer_level(state, len(network.model) - 1)
-    load_matching(network, state, path, names, card.names)
+    load_matching(network, state, path, [str(source.names[at]) for at in range(len(source.names))], card.names)
     return network
 
 
@@ -61,7 +66,7 @@ def _is_ultralytics(path: Path) -> bool:
         )
 
 
-def _read_ultralytics(path: Path) -> tuple[str, dict[str, Tensor], list[str]]:
+def _read_ultralytics(path: Path) -> tuple[str, Any]:
     from ultralytics.nn.tasks import torch_safe_load
 
     try:
@@ -76,4 +81,4 @@ def _read_ultralytics(path: Path) -> tuple[str, dict[str, Tensor], list[str]]:
     name = f"{family}{model.yaml.get('scale', '')}"
     if not YOLO_NAME.fullmatch(name):
         raise UserError(f"{path} is not a stock YOLO11 or YOLO26 detector. Give one of those as --weights.")
-    return name, model.float().state_dict(), [str(model.names[number]) for number in range(len(model.names))]
+    return name, model

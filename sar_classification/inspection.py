@@ -9,7 +9,8 @@ from common.data.faults import fault
 from common.data.labels.dataset import categories, ordered_classes
 from common.display.draw import sheet
 from common.display.plots import class_bars
-from common.display.report import Picture, Section, Table
+from common.display.report import Picture, Section
+from common.display.table import Table
 from common.inspection.findings import Findings, look_at_each, samples
 from common.settings.inspection import InspectSettings
 from sar_classification.chips import decode_chips, fit_reading, read_values

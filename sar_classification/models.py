@@ -37,7 +37,8 @@ class ChipNetwork(Network):
         self.body.train()
 
     def class_layers(self) -> list[tuple[nn.Module, int]]:
-        return [(self.body.get_classifier(), 1)]
+        layers = self.body.get_classifier().modules()
+        return [(layer, 1) for layer in layers if isinstance(layer, nn.Linear | nn.Conv2d)]
 
     def backbone_parameters(self) -> list[nn.Parameter]:
         fresh = {id(parameter) for layer in self.fresh for parameter in layer.parameters()}

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from common.data.splits import mark_like
+from common.data.splits import copy_ending, mark_like
 from common.display.draw import save_picture, sheet
 from common.files import new_folder, write_csv
 from sar_classification.augmentation import augment_chips
@@ -37,8 +37,7 @@ def augment_offline(config: AugmentConfig) -> None:
     with new_folder(out) as folder:
 
         def save(chips: ChipSet, split: str, position: int, number: int, pixels: np.ndarray) -> None:
-            ending = f".aug{number}" if number else ""
-            name = f"chips/{split}_{position}_{chips.paths[position].stem}{ending}.png"
+            name = f"chips/{split}_{position}_{chips.paths[position].stem}{copy_ending(number)}.png"
             save_picture(folder / name, pixels)
             category = data.classes[chips.labels[position]]
             rows_of_table.append((name, category.id if numbered else category.name, split))

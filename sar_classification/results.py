@@ -8,7 +8,7 @@ import numpy as np
 from tqdm import tqdm
 
 from common import team
-from common.display.report import format_table
+from common.display.table import format_table
 from common.errors import UserError
 from common.files import write_csv
 from common.inference.loading import open_models

@@ -16,11 +16,12 @@ from common.errors import UserError, some
 from common.files import read_text
 from common.masks.coding import Coding, given_coding, survey_masks
 from common.masks.data import MaskData
-from common.masks.drawn import drawn_coding, drawn_names, find_labelled, has_bare_ground
+from common.masks.drawn import find_labelled
 from common.masks.samples import CLASS_NAMES, Sample, mask_files
 from common.settings.data import LabelSettings
 from common.tiling import Rect
 from segmentation.config import TrainConfig
+from segmentation.drawn import drawn_coding, drawn_names, has_bare_ground
 
 _TILE = 512
 _LANDCOVER_AI_NAME = re.compile(r"[MN]-3\d-\d+-[A-D]-[a-d]-\d-\d_\d+")

@@ -17,6 +17,7 @@ from pycocotools.cocoeval import COCOeval
 from safetensors.torch import save_file
 
 from common.card import GENERATED_NOTE, ModelCard
+from common.checkpoint import Checkpoint
 from common.config import parse
 from common.data.imagery import FILL
 from common.data.labels.dataset import categories
@@ -27,6 +28,7 @@ from common.transfer import load_matching
 from detection import weights
 from detection.config import TrainConfig
 from detection.data import BoxBatches
+from detection.export import write_ultralytics
 from detection.loss import DetectionLoss
 from detection.models import DetectionModel, build_network
 from detection.task import DetectionTask
@@ -53,7 +55,7 @@ def test_every_detector_keeps_the_contract(model):
     assert output.shape == (3, 6, 96 + 24 + 6) and 0 <= output[:, 4:].min() <= output[:, 4:].max() <= 1
 
 
-@pytest.mark.parametrize("model", ["yolo11n", "yolo26n", "resnet18"])
+@pytest.mark.parametrize("model", ["yolo11n", "yolo26s", "resnet18"])
 def test_a_stride_4_head_adds_a_level_and_takes_the_stock_weights(model):
     network, images = build_network(card(model, stride_4_head=True)), torch.rand(3, 3, 64, 96)
     DetectionLoss(network, TrainConfig(data="", model=""))(network(images), TARGETS).backward()
@@ -64,7 +66,21 @@ def test_a_stride_4_head_adds_a_level_and_takes_the_stock_weights(model):
         stock = build_network(card(model))
         load_matching(network, weights._behind_a_finer_level(stock.state_dict(), 26), Path(), "ab", "ab")
         torch.testing.assert_close(network.head.cv2[1:].state_dict(), stock.head.cv2.state_dict())
+        torch.testing.assert_close(network.head.cv3[1:].state_dict(), stock.head.cv3.state_dict())
         torch.testing.assert_close(network.model[22].state_dict(), stock.model[22].state_dict())
+
+
+@pytest.mark.parametrize("shape", [{"first_class_count": 80}, {"stride_4_head": True}])
+def test_our_ultralytics_export_comes_back_whole(tmp_path, shape):
+    saved = Checkpoint(own := card("yolo11n", **shape), build_network(own).state_dict())
+    write_ultralytics(saved, tmp_path / "a.pt")
+    network = weights.initial_detector(card("yolo11s"), str(tmp_path / "a.pt"))
+    torch.testing.assert_close(network.state_dict(), saved.weights)
+
+
+def test_a_stem_of_several_convolutions_takes_more_bands():
+    network = build_network(card("repvgg_a0").model_copy(update={"band_count": 4}))
+    assert network.eval()(torch.rand(1, 4, 64, 96)).shape == (1, 6, 126)
 
 
 def test_a_set_of_tiny_objects_starts_with_boxes_that_overlap_them(tmp_path):

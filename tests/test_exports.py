@@ -174,3 +174,17 @@ def test_a_newer_format_and_a_foreign_task_are_refused(roads, tmp_path):
         Checkpoint(saved.card.model_copy(update=change), saved.weights).save(tmp_path / "a.pt")
         with pytest.raises(api.UserError, match=expected):
             api.load(tmp_path / "a.pt")
+
+
+def test_prediction_needs_no_cache(roads, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("OVERFLIGHT_CACHE", str(tmp_path / "file/cache"))
+    assert backend_for(roads, 1e8) == "torch"
+
+
+def test_an_ensemble_mixes_back_ends(roads):
+    models = [api.load(roads / "best.pt", backend=name, tta=True, device="cpu") for name in ("torch", "openvino")]
+    expected = models[0].predict(PIXELS[:128, :160])
+    for model, other in zip(models, [own.backends[0] for own in reversed(models)], strict=True):
+        model.backends = [*model.backends, other]
+        assert_same(expected, model.predict(PIXELS[:128, :160]))

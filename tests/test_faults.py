@@ -334,3 +334,13 @@ def test_running_out_of_memory_names_the_setting(tmp_path):
 
     with pytest.raises(UserError, match="--batch-size auto"):
         train(tmp_path, Greedy)
+
+
+def test_a_cache_entry_that_lost_a_file_is_made_again():
+    def write(folder):
+        (folder / "part").mkdir()
+        (folder / "part/a").write_text("whole")
+
+    (cache.cached_folder("test", "cleaned", write) / "part/a").unlink()
+    assert (cache.cached_folder("test", "cleaned", write) / "part/a").read_text() == "whole"
+    assert cache.cached_folder("test", "cleaned", pytest.fail).exists()

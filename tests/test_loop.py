@@ -1,5 +1,6 @@
 """The loop, on a task small enough to reason about."""
 
+import gc
 import itertools
 import time
 from typing import get_args
@@ -213,3 +214,33 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, task):
     overflight(task, "train", "--resume", "--out", runs[1])
     torch.testing.assert_close(*(load_checkpoint(run / "last.pt").weights for run in runs), rtol=0, atol=0)
     assert metrics(runs[0]) == metrics(runs[1])
+
+
+def test_a_batch_too_small_for_batch_norms_is_named(tmp_path, refusal):
+    model = "--model", "resnet18", "--decoder", "deeplabv3plus", *small_input("segmentation")
+    flags = "--data", "generated:4", *BRIEF, *model, "--batch-size", 1, "--out", tmp_path
+    assert "Raise --batch-size" in refusal("segmentation", "train", *flags)
+
+
+@pytest.mark.parametrize("task", ["detection", "segmentation", "sar_classification", "yolov1"])
+def test_steps_leave_no_cycles_that_hold_arrays(tmp_path, task):
+    """Commands collect garbage seldom, so such cycles would fill the memory."""
+    flags = "--config", f"configs/demo/{task}.yaml", "--data", "generated:12", *BRIEF, *small_input(task)
+    gc.collect()
+    gc.disable()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    counts = []
+    try:
+        for epochs in (1, 3):
+            overflight(
+                task, "train", *flags, "--epochs", epochs, "--validate-every", 1, "--out", tmp_path / str(epochs)
+            )
+            gc.collect()
+            parts = gc.get_referents(*gc.garbage[sum(found for found, _ in counts) :])
+            held = {id(part) for part in parts if issubclass(type(part), np.ndarray | torch.Tensor) and part.ndim > 2}
+            counts.append((len(gc.garbage), len(held)))
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+        gc.enable()
+    assert counts[1][1] <= counts[0][1]

@@ -1,6 +1,8 @@
 """Rasters in and GIS layers out, through the real commands."""
 
 import json
+import sqlite3
+from contextlib import closing
 from xml.etree import ElementTree
 
 import numpy as np
@@ -16,6 +18,7 @@ from PIL import Image, ImageOps
 from rio_cogeo import cog_validate
 
 from common.data import imagery
+from common.data.headers import read_headers
 from common.inference import polygons
 from common.inference.loading import StoredModel
 from road_segmentation import centre_lines
@@ -322,3 +325,51 @@ def test_real_rasters(predict, name, flags, empty):
     ):
         assert (ours.shape, ours.crs, ours.transform) == (theirs.shape, theirs.crs, theirs.transform)
         assert empty[0] <= (ours.read(1) == 255).mean() <= empty[1]
+
+
+@pytest.mark.parametrize("out", ["!site.gpkg", "a;b.gpkg", "!work/a.geojson"])
+def test_a_path_that_would_be_taken_for_another_is_refused(predict, tmp_path, refusal, out):
+    assert '"!" or ";"' in predict("detection", save_raster(tmp_path / "a.tif", SCENE), out, via=refusal)
+
+
+def test_a_geopackage_that_is_being_edited_is_kept(predict, tmp_path, refusal):
+    source = save_raster(tmp_path / "a.tif", SCENE)
+    with closing(sqlite3.connect(predict("detection", source, "a.gpkg"))) as editor:
+        editor.executescript("PRAGMA journal_mode=WAL; UPDATE gpkg_contents SET description = 'mine'")
+        assert "open in another program" in predict("detection", source, "a.gpkg", via=refusal)
+
+
+def test_the_alpha_band_of_signed_values_is_a_mask(predict, tmp_path):
+    alpha = np.where(np.arange(600) < 100, 0, 32767)[None].repeat(420, 0)
+    source = save_raster(tmp_path / "a.tif", np.dstack([SCENE, alpha]).astype(np.int16), "red green blue alpha")
+    mapped = read_band(predict("segmentation", source, "map.tif", "--stretch", 0, 255))
+    np.testing.assert_array_equal(mapped, np.where(alpha, EXPECTED, 255))
+
+
+@pytest.mark.parametrize("names", ["a.jpg a.jpgw", "a.jpg a.JGW", "a.jpeg a.jgw", "A.PNG A.PGW", "a.bmp a.bpw"])
+def test_a_changed_world_file_is_noticed(tmp_path, names):
+    image, world = (tmp_path / name for name in names.split())
+    save_image(image, SCENE)
+    for east in (1000, 2000):
+        world.write_text(f"1\n0\n0\n-1\n{east + 0.5}\n0\n")
+        assert read_headers([image])[0].grid.transform.c == east
+
+
+def mosaic_of(path, source, *types):
+    bands = "".join(
+        f'<VRTRasterBand dataType="{kind}" band="{band}"><SimpleSource><SourceBand>{band}</SourceBand>'
+        f'<SourceFilename relativeToVRT="1">{source.name}</SourceFilename></SimpleSource></VRTRasterBand>'
+        for band, kind in enumerate(types or ["Byte"] * 3, 1)
+    )
+    path.write_text(f'<VRTDataset rasterXSize="600" rasterYSize="420">{bands}</VRTDataset>')
+    return path
+
+
+def test_mosaics_may_be_nested_and_linked_but_not_of_mixed_types(predict, tmp_path, refusal):
+    source = save_raster(tmp_path / "in/a.tif", SCENE)
+    link = tmp_path / "link.vrt"
+    link.symlink_to(mosaic_of(tmp_path / "in/outer.vrt", mosaic_of(tmp_path / "in/inner.vrt", source)))
+    assert boxes_in(predict("detection", link, "a.csv")) == [list(BOX)]
+    assert source in imagery.with_companions([link])
+    mixed = mosaic_of(tmp_path / "in/mixed.vrt", source, "Byte", "Byte", "Float32")
+    assert "different types" in predict("detection", mixed, "b.csv", via=refusal)

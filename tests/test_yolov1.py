@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import overflight as api
+from common.backbones import early_parameters
 from common.boxes import from_centred, iou
 from common.card import ModelCard
 from common.data.labels.dataset import categories
@@ -23,6 +24,11 @@ def network_of(model, head, size, grid=7, boxes=2):
     shape = {"head": head, "grid": grid, "boxes_per_cell": boxes, "dropout": 0.5}
     classes = categories((number, str(number)) for number in range(20))
     return build_network(ModelCard(task="yolov1", model=model, architecture=shape, classes=classes, input_size=size))
+
+
+def test_early_layers_can_be_frozen():
+    backbone = network_of("resnet18", "convolutional", (64, 64)).backbone
+    assert [len(early_parameters(backbone, stride)) for stride in (0, 4, 8)] == [0, 15, 30]
 
 
 def test_the_papers_network():
@@ -160,6 +166,6 @@ def test_it_learns_and_predicts_in_the_images_own_pixels(yolov1, tmp_path):
 def test_offline_copies_train(tmp_path):
     overflight("yolov1", "augment", "--data", voc_set(tmp_path / "voc"), "--copies", 2, "--out", tmp_path / "more")
     splits = read_boxes(tmp_path / "more").splits
-    assert [image.name for image in splits["train"] + splits["val"]] == ["a.png", "a.aug1.jpg", "a.aug2.jpg", "b.png"]
+    assert [image.name for image in splits["train"] + splits["val"]] == ["a.png", "a.aug1.png", "a.aug2.png", "b.png"]
     overflight("yolov1", "augment", "--data", tmp_path / "voc", "--preview", "--out", tmp_path / "sheet")
     assert (tmp_path / "sheet/preview.jpg").exists()

@@ -1,16 +1,16 @@
 """Offline copies of a data set, made with training's own augmentation, or a sheet that previews them."""
 
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from common.data.labels import voc
-from common.data.labels.dataset import LabelledImage
 from common.display.draw import draw_boxes, save_picture, sheet, with_legend
 from common.files import new_folder
+from common.training.box_copies import Copy, stage_copies, write_set
 from common.training.box_data import load_box_data
 from yolov1.config import AugmentConfig
 from yolov1.data import GridBatches, apply_views
@@ -22,24 +22,17 @@ def augment_offline(config: AugmentConfig) -> None:
     out, batches, rng = config.destination(data.root), GridBatches(data, config), np.random.default_rng(config.seed)
     torch.manual_seed(config.seed)
 
-    def copies(index: int, count: int) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        batch, objects = batches.draw(rng, np.full(count, index))
-        images = apply_views(batch, config.augment).mul(255).round().byte().permute(0, 2, 3, 1).numpy()
-        return [(image, boxes * (size * 2), labels) for image, (boxes, labels) in zip(images, objects, strict=True)]
+    def copy(index: int, _: int) -> Copy:
+        batch, [(boxes, labels)] = batches.draw(rng, np.array([index]))
+        pixels = apply_views(batch, config.augment)[0].mul(255).round().byte().permute(1, 2, 0).numpy()
+        return pixels, boxes * (size * 2), labels
 
     if config.preview:
-        panels = [
-            draw_boxes(*copy, data.classes) for index in range(min(len(data.train), 3)) for copy in copies(index, 4)
-        ]
+        shown = product(range(min(len(data.train), 3)), range(4))
+        panels = [draw_boxes(*copy(*pair), data.classes) for pair in shown]
         save_picture(out / "preview.jpg", with_legend(sheet(panels, 4), data.classes))
         print(f"Wrote {out / 'preview.jpg'}")
         return
-    train = list(data.train)
     with new_folder(out) as folder, tempfile.TemporaryDirectory(dir=folder.parent) as staging:
-        for index, source in enumerate(tqdm(data.train if config.copies else [], "augmenting", leave=False)):
-            for number, (pixels, boxes, labels) in enumerate(copies(index, config.copies), 1):
-                name = Path(source.name).with_suffix(f".aug{number}.jpg").as_posix()
-                save_picture(path := Path(staging, f"{len(train)}.jpg"), pixels)
-                train.append(LabelledImage(path, name, len(train), size, boxes, labels, np.zeros(len(labels), bool)))
-        data.write(train[len(data.train) :], folder, voc.write)
-    print(f"Wrote {len(train):,} training images and {len(data.val):,} unchanged ones to validate on to {out}")
+        write_set(data, stage_copies(data, [config.copies] * len(data.train), copy, Path(staging)), folder, voc.write)
+    print(f"Wrote {out}")

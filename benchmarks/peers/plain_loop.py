@@ -1,7 +1,7 @@
 """Our network and loss in the loop that the references use: files, Albumentations and a DataLoader.
 
 `plain` is fp32. `tuned` adds the device's mixed precision and channels-last. `bare` is `tuned` on one fixed batch with
-a trivial loss and a fused optimizer, which no loop can beat without a CUDA graph.
+a trivial loss, a fused optimizer and our own tuning, which no loop can beat without a CUDA graph.
 """
 
 import json
@@ -22,7 +22,9 @@ from benchmarks.tasks import make_task, settings_of, task_of
 from common.data.labels.formats import read_boxes
 from common.device import autocast, choose_device, training_precision, tune_for_training
 from common.masks.samples import find_samples
+from common.process import tune_process
 from common.threads import cpu_cores
+from common.training.depthwise import speed_up_depthwise
 from sar_classification.labels import read_splits
 from yolov1.loss import encode
 
@@ -68,6 +70,8 @@ class Files(Dataset):
 
 
 def main(loop: str, result: str, config: str, *flags: str) -> None:
+    if loop == "bare":
+        tune_process()
     device = choose_device(flags[flags.index("--device") + 1])
     settings = settings_of(config, flags, device)
     task, bare = make_task(config, settings, device), loop == "bare"
@@ -82,6 +86,8 @@ def main(loop: str, result: str, config: str, *flags: str) -> None:
     batches: Any
     if bare:
         tune_for_training(device)
+        if (device.type, precision) == ("cpu", "bf16"):
+            speed_up_depthwise(network, torch.bfloat16)
         first = next(task.batches(np.random.default_rng(0), 0))
         images = task.augment({name: value.to(device) for name, value in first.items()})[0]
         batches = [(images, images[:0])] * _BARE_STEPS

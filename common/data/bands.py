@@ -21,7 +21,7 @@ def find_alpha(dataset: DatasetReader, wanted: Sequence[int]) -> int | None:
     if dataset.driver in ("PNG", "WEBP"):
         return band
     sample = dataset.read(band, out_shape=(16, 16))
-    opaque = np.isin(sample[sample > 0], (255, 65535))
+    opaque = np.isin(sample[sample > 0], (255, 32767, 65535))
     return band if not opaque.size or opaque.mean() > 0.5 else None
 
 

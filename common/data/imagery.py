@@ -28,7 +28,6 @@ from common.geo import Grid
 
 # The grey that stands for "nothing here" in training and prediction alike.
 FILL = 114
-_SIDE_CARS = ".tfw", ".jgw", ".pgw", ".wld", ".prj"
 # An EXIF orientation as a mirroring, and then quarter turns to the left.
 _ORIENTATIONS = {"2": (1, 0), "3": (0, 2), "4": (1, 2), "5": (1, 1), "6": (0, 3), "7": (1, 3), "8": (0, 1)}
 _LONGEST_SIDE = 1_000_000
@@ -104,16 +103,23 @@ def read_whole(dataset: DatasetReader) -> np.ndarray:
 
 
 def listed_files() -> Callable[[str], set[str]]:
-    """Lists each folder once, which is far faster than asking for seven names beside each of its images."""
+    """Lists each folder once, which is far faster than asking for ten names beside each of its images."""
     return cache(lambda folder: set(os.listdir(folder or ".")))  # noqa: PTH208
 
 
 def side_cars(path: Path, listing: Callable[[str], set[str]]) -> list[Path]:
     """The files beside an image that place it or mask it."""
     folder, name = os.path.split(path)
-    stem, present = name.rpartition(".")[0], listing(folder)
-    names = *(stem + ending for ending in _SIDE_CARS), f"{name}.aux.xml", f"{name}.msk"
-    return [Path(folder, own) for own in names if own in present]
+    (stem, _, kind), present = name.rpartition("."), listing(folder)
+    return [Path(folder, stem + ending) for ending in _side_car_endings(kind) if stem + ending in present]
+
+
+@cache
+def _side_car_endings(kind: str) -> list[str]:
+    """GDAL looks for a world file under several names, in small and in capital letters."""
+    own = f".{kind[:1]}{kind[-1:]}w", f".{kind}w", ".wld", ".prj"
+    cased = (case(ending) for ending in own for case in (str.lower, str.upper))
+    return list(dict.fromkeys([*cased, f".{kind}.aux.xml", f".{kind}.msk"]))
 
 
 def with_companions(paths: Iterable[Path]) -> Iterator[Path]:
@@ -123,7 +129,8 @@ def with_companions(paths: Iterable[Path]) -> Iterator[Path]:
         yield from (path, *side_cars(path, listing))
         if path.suffix.lower() == ".vrt":
             with open_raster(path) as dataset:
-                yield from map(Path, dataset.files)
+                parts = [part for part in map(Path, dataset.files) if part.resolve() != path.resolve()]
+            yield from with_companions(parts)
 
 
 def _in_memory(bands: np.ndarray, nodata: int | None = None) -> DatasetReader:
@@ -152,6 +159,8 @@ class Scene:
             self._given_pixel_size = reading.pixel_size
             self._alpha = find_alpha(dataset, reading.bands)
             self._bands = choose_bands(dataset, self.name, reading.bands, reading.band_count, self._alpha)
+            if len({dataset.dtypes[band - 1] for band in self._bands}) > 1:
+                raise UserError(f"{self.name} has bands of different types. Choose some of one type with --bands.")
             first = self._bands[0]
             is_palette = dataset.colorinterp[first - 1] == ColorInterp.palette
             self._palette = colour_table(dataset, first) if is_palette else None

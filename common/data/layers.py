@@ -45,11 +45,20 @@ def is_vector(path: Path) -> bool:
         return b'"FeatureCollection"' in file.read(4096)
 
 
+def check_layer_path(path: Path) -> None:
+    """pyogrio takes every path for an address, and would open another file."""
+    from pyogrio.util import vsi_path
+
+    if vsi_path(path) != str(path):
+        raise UserError(f'GIS layers cannot have "!" or ";" in their path, as {path} does. Rename it, or its folder.')
+
+
 def read_layers(path: Path) -> Iterator[Layer]:
     import pyogrio
 
     if not path.is_file():
         raise UserError(f"There is no file {path}.")
+    check_layer_path(path)
     # GDAL goes by content, and would follow a file of another kind to wherever it points.
     with path.open("rb") as file:
         if not file.read(16).startswith(_BEGINNINGS.get(path.suffix.lower(), b"")):

@@ -49,4 +49,6 @@ def _sources(path: Path) -> list[Path]:
         entries = [item for item in parse(path).iter() if item.tag.lower() in ("sourcefilename", "sourcedataset")]
     except (ParseError, ValueError) as error:
         raise UserError(f"{path} is damaged or is not an image. Replace or remove it.") from error
-    return [(path.parent if item.get("relativeToVRT") == "1" else Path()) / (item.text or "") for item in entries]
+    return [
+        (path.resolve().parent if item.get("relativeToVRT") == "1" else Path()) / (item.text or "") for item in entries
+    ]

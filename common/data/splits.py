@@ -113,6 +113,11 @@ def merge_val(splits: Mapping[str, list[T]]) -> dict[str, list[T]]:
     return {**splits, "train": splits.get("train", []) + splits.get("val", []), "val": []}
 
 
+def copy_ending(number: int) -> str:
+    """What the stem of an augmented copy ends in; the original is number 0."""
+    return f".aug{number}" if number else ""
+
+
 def origin_of(name: str) -> str:
     """What an image shares with its augmented copies, ours (`a.aug3.png`) and Roboflow's (`a.rf.HASH.jpg`)."""
     return re.split(r"\.(?:aug|painted)\d+\.|\.rf\.|\.\w+$", name)[0]

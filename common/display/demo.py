@@ -14,7 +14,7 @@ from common.boxes import areas
 from common.card import NO_CLASS, Category
 from common.data.imagery import open_raster
 from common.display.draw import draw_boxes, draw_mask, palette, with_legend
-from common.display.report import Table, format_cell
+from common.display.table import Table, format_cell
 from common.errors import UserError, require
 from common.files import write_csv
 from common.inference.box_outputs import write_boxes

@@ -12,12 +12,11 @@ import cv2
 import numpy as np
 
 from common.card import GENERATED_NOTE, ModelCard
+from common.display.table import Table, format_cell, format_table
 from common.files import read_text, write_text
 from common.scoring.evidence import EVIDENCE_FILE, Part, save_evidence
 from common.settings.running import EvaluateSettings
 from common.threads import is_first_process
-
-Table = dict[str, dict[str, Any]]
 
 
 @dataclass
@@ -90,18 +89,3 @@ def write_page(path: Path, title: str, scores: dict[str, float], notes: list[str
     environment.filters["cell"] = format_cell
     template = environment.get_template("report.html")
     write_text(path, template.render(title=title, scores=scores, notes=notes, sections=sections))
-
-
-def format_table(table: Table) -> str:
-    rows = [
-        ["", *next(iter(table.values()), {})],
-        *([name, *map(format_cell, row.values())] for name, row in table.items()),
-    ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows)
-
-
-def format_cell(value: float | str | None) -> str:
-    if isinstance(value, str):
-        return value
-    return "-" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:,.3f}"

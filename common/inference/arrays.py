@@ -20,6 +20,8 @@ def beside(other: Array, values: Array) -> Array:
     """The values in the other array's library and on its device."""
     if isinstance(other, np.ndarray):
         return on_host(values)
+    if isinstance(values, np.ndarray):  # torch refuses a flipped view.
+        values = values.copy()
     return library_of(other).asarray(values, device=other.device)
 
 

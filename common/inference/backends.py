@@ -57,6 +57,7 @@ class OpenVinoBackend(Backend):
         options = {
             "NUM_STREAMS": self.workers,
             "INFERENCE_NUM_THREADS": cpu_cores(),
+            "ENABLE_CPU_PINNING": False,  # Every process would take the same first cores.
             # Left alone, OpenVINO would pick bf16 on recent CPUs.
             "INFERENCE_PRECISION_HINT": {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}[precision],
         }

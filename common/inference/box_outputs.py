@@ -13,7 +13,7 @@ from common.boxes import Detections, areas, centres, to_xywh
 from common.card import Category
 from common.data.labels.dataset import image_id
 from common.display.draw import draw_boxes, save_picture, with_legend
-from common.display.report import format_table
+from common.display.table import format_table
 from common.errors import UserError, some
 from common.files import read_json, write_csv, write_text
 from common.inference.boxes import SCORING_FLOOR, BoxPredictor, score_floors

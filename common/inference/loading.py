@@ -12,7 +12,7 @@ from importlib import metadata, util
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from common.cache import cache_folder, cached_folder, content_key
+from common.cache import cache_folder, cached_folder, content_key, is_whole
 from common.card import CARD_KEY, ModelCard, read_card
 from common.errors import UserError, first_line, require
 from common.files import read_json
@@ -40,7 +40,7 @@ class StoredModel:
         try:
             if self.path.is_file() and self.path.suffix.lower() in (".onnx", ".xml"):
                 self._exported = self._open_export()
-            elif self._runtime and self.path.is_file() and self._conversion.exists():
+            elif self._is_converted():
                 self.card = read_card(read_json(self._conversion / _CARD_FILE), path)
             else:
                 self.card = self._checkpoint.card
@@ -57,17 +57,13 @@ class StoredModel:
             return self._exported
         if self._runtime and self._options.backend != "auto":
             return self._converted(self._runtime, pixels)
-        if self._runtime:
-            # A model that is used a second time will be used again. The mark also says if it could not be converted.
-            mark = self._conversion.with_suffix(".used")
-            again = self._conversion.exists() or (mark.exists() and not mark.stat().st_size)
-            mark.touch()
-            try:
-                if again or pixels >= _WORTH_CONVERTING_PIXELS:
-                    return self._converted(self._runtime, pixels)
-            except UserError as error:
-                print(f"Running with torch. {error}")
-                mark.write_text(str(error), encoding="utf-8")
+        try:
+            if self._runtime and self._is_worth_converting(pixels):
+                return self._converted(self._runtime, pixels)
+        except (UserError, OSError) as error:
+            print(f"Running with torch. {error}")
+            with suppress(OSError):
+                self._conversion.with_suffix(".used").write_text(str(error), encoding="utf-8")
         from common.device import choose_device
         from common.inference.torch_backend import TorchBackend
 
@@ -76,6 +72,18 @@ class StoredModel:
     @property
     def _precision(self) -> Wanted:
         return wanted_precision(self.card, self._options.precision)
+
+    def _is_converted(self) -> bool:
+        with suppress(OSError):  # torch needs no cache.
+            return bool(self._runtime) and is_whole(self._conversion)
+        return False
+
+    def _is_worth_converting(self, pixels: float) -> bool:
+        """A model that is used a second time will be used again. Its mark holds the error if converting failed."""
+        mark = self._conversion.with_suffix(".used")
+        again = mark.exists() and not mark.stat().st_size
+        mark.touch()
+        return again or self._is_converted() or pixels >= _WORTH_CONVERTING_PIXELS
 
     def _choose_runtime(self) -> str | None:
         if self._options.backend == "auto":

@@ -14,7 +14,7 @@ from rasterio.io import DatasetReader
 from common import team
 from common.card import NO_CLASS, Category
 from common.display.draw import draw_mask, save_picture, with_legend
-from common.display.report import Table, format_table
+from common.display.table import Table, format_table
 from common.errors import UserError
 from common.files import write_csv, written_by_gdal
 from common.geo import Grid

@@ -11,6 +11,7 @@ import numpy as np
 import shapely
 
 from common.card import Category
+from common.data.layers import check_layer_path
 from common.errors import UserError
 from common.files import atomic, write_text, written_by_gdal
 from common.geo import Grid, reproject
@@ -22,6 +23,10 @@ _LAYERS = {"detections": ("Polygon", 0), "classes": ("Polygon", 150), "centre_li
 
 def check_vector_target(path: Path, grid: Grid, source: object) -> None:
     """Refuse, before the work is done, what could not be written or would destroy the user's own layers."""
+    if path.suffix.lower() in VECTOR_SUFFIXES:
+        check_layer_path(path.absolute())
+    if Path(f"{path}-wal").exists():  # SQLite would apply the old file's log to the new one.
+        raise UserError(f"{path} is open in another program, such as QGIS. Close it there, or choose another --out.")
     if path.suffix.lower() == ".geojson" and not grid.on_earth:
         raise UserError(f"{source} has no georeference, and GeoJSON holds only longitude and latitude. Write a .gpkg.")
     if path.suffix.lower() == ".gpkg" and path.exists() and path.stat().st_size:

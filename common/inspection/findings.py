@@ -16,7 +16,8 @@ from common.data.labels.formats import find_boxes
 from common.data.layers import find_layers
 from common.data.partition import leaks
 from common.data.splits import Labelled, find_data, origin_of
-from common.display.report import Picture, Section, Table, format_table, write_page
+from common.display.report import Picture, Section, write_page
+from common.display.table import Table, format_table
 from common.errors import UserError
 from common.files import write_csv
 from common.masks.samples import NoMasks, find_samples

@@ -11,7 +11,8 @@ from common.data.faults import checking
 from common.data.imagery import Reading, Scene
 from common.display.draw import draw_mask, sheet, shrink, with_legend
 from common.display.plots import class_bars
-from common.display.report import Picture, Section, Table
+from common.display.report import Picture, Section
+from common.display.table import Table
 from common.inspection.findings import Findings, check_leaks, look_at_each, samples, spread
 from common.inspection.imagery import around, read_through, reading_for
 from common.masks.coding import Coding

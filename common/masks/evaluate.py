@@ -16,7 +16,8 @@ from common.data.partition import scored_split
 from common.data.reading import prediction_reading
 from common.data.splits import is_generated, split_named
 from common.data.store import Store
-from common.display.report import Section, format_table, publish_evaluation
+from common.display.report import Section, publish_evaluation
+from common.display.table import format_table
 from common.errors import UserError
 from common.inference.arrays import on_host
 from common.inference.loading import StoredModel

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from common.card import NO_CLASS
 from common.data.copies import copy_suffix, refuse_scenes, save_copy
 from common.data.reading import keep_stretch
-from common.data.splits import mark_like
+from common.data.splits import copy_ending, mark_like
 from common.display.draw import draw_mask, save_picture, sheet, shrink, with_legend
 from common.files import new_folder, write_text
 from common.masks.coding import Coding
@@ -52,7 +52,7 @@ def augment_offline(data: MaskData, settings: MaskTrainSettings, offline: Offlin
                 _save(
                     labelled,
                     folder / "train",
-                    names[index] + (f".aug{number}" if number else ""),
+                    names[index] + copy_ending(number),
                     data.coding,
                     store.pixel_sizes[index],
                 )
@@ -90,6 +90,7 @@ def _copy(labelled: np.ndarray, augment: MaskAugment, angle: float | None, seed:
             A.ColorJitter(augment.brightness, augment.contrast, augment.saturation, hue=0, p=1)
             if labelled.shape[2] == 4
             else A.RandomBrightnessContrast(augment.brightness, augment.contrast, p=1),
+            A.MultiplicativeNoise((1 - augment.tint, 1 + augment.tint), per_channel=True, p=1),
             A.GaussNoise(std_range=(augment.noise, augment.noise), p=0.5 * (augment.noise > 0)),
         ]
     result = A.Compose(steps, seed=seed)(image=labelled[..., :-1].copy(), mask=labelled[..., -1].copy())

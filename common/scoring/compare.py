@@ -10,7 +10,8 @@ import numpy as np
 
 from common.config import flatten
 from common.display.plots import run_curves
-from common.display.report import Section, Table, format_table, read_history, write_page
+from common.display.report import Section, read_history, write_page
+from common.display.table import Table, format_table
 from common.errors import UserError, refuse_unknown_classes
 from common.files import read_json, read_yaml, subfolders, write_csv
 from common.scoring.evidence import EVIDENCE_FILE, Evidence

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from common.card import Category
-from common.display.report import Table
+from common.display.table import Table
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,7 @@
 """The checked and decoded data that both box tasks train on."""
 
 import hashlib
-import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -12,15 +10,14 @@ from torch import nn
 from common import team
 from common.boxes import Detections
 from common.card import Category, ModelCard
-from common.data.copies import save_copy
 from common.data.hold_out import HeldOut
 from common.data.imagery import Reading
-from common.data.labels.dataset import BoxDataset, LabelledImage
+from common.data.labels.dataset import LabelledImage
 from common.data.labels.decode import as_stored, box_census, check_boxes, decode_images, learnable, whole_images
 from common.data.labels.formats import read_boxes
 from common.data.partition import partition
-from common.data.reading import fit_reading, keep_stretch
-from common.data.splits import find_data, mark_like, merge_val, pick_split
+from common.data.reading import fit_reading
+from common.data.splits import find_data, merge_val, pick_split
 from common.data.store import Store
 from common.display.report import Evaluation
 from common.errors import UserError
@@ -49,25 +46,6 @@ class BoxData:
         for image in (*self.train, *self.val):
             digest.update(image.boxes.tobytes() + image.labels.tobytes())
         return digest.hexdigest()
-
-    def write(self, added: list[LabelledImage], folder: Path, writer: Callable[[BoxDataset, Path], None]) -> None:
-        """Write the data set with more training images. A part of a file becomes a file of its own."""
-        with tempfile.TemporaryDirectory(dir=folder.parent) as staging:
-
-            def as_file(store: Store, index: int, image: LabelledImage) -> LabelledImage:
-                if image.area is None:
-                    return image
-                path = Path(staging, f"{store.key}-{index}.tif")
-                save_copy(path, store[index], store.pixel_sizes[index], store.gaps[index])
-                return replace(image, path=path, name=Path(image.name).with_suffix(".tif").as_posix(), area=None)
-
-            train = [as_file(self.store, *pair) for pair in enumerate(self.train)]
-            splits = {"train": train + added, "val": [as_file(self.val_store, *pair) for pair in enumerate(self.val)]}
-            if test := [image for image in self.test if image.area is None]:
-                splits["test"] = test
-            writer(BoxDataset(folder, self.classes, splits, ""), folder)
-        mark_like(self.root, folder)
-        keep_stretch(self.reading, folder)
 
     def validate(
         self, card: ModelCard, network: nn.Module, device: torch.device

@@ -83,6 +83,10 @@ def _fit_one(make_task: Callable[[S, torch.device], Task], settings: S, folder: 
     with claim(folder, settings, task.held_out):
         try:
             best = _Loop(task, settings, device, folder, started).run(resumed)
+        except ValueError as error:
+            if "more than 1 value per channel" not in str(error):
+                raise
+            raise UserError("This network's batch norms cannot learn from one image. Raise --batch-size.") from None
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise

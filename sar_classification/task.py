@@ -14,6 +14,7 @@ from common.card import ModelCard
 from common.checkpoint import initial_network
 from common.data.splits import is_generated
 from common.display.report import Evaluation
+from common.inference.backends import wanted_precision
 from common.inference.torch_backend import TorchBackend
 from common.settings.running import ModelOptions
 from common.training.task import Batch
@@ -81,4 +82,5 @@ class ChipTask:
         return functional.cross_entropy(outputs + self._offsets, smoothed)
 
     def validate(self, network: nn.Module) -> Evaluation:
-        return score_chips(ChipPredictor(self.card, [TorchBackend(network, self._device)], ModelOptions()), self._val)
+        backend = TorchBackend(network, self._device, wanted_precision(self.card))
+        return score_chips(ChipPredictor(self.card, [backend], ModelOptions()), self._val)

@@ -99,10 +99,11 @@ def test_a_converted_model_predicts_without_importing_torch(request, tmp_path, r
         ({}, "fp32", True, "fp32"),
         ({"model": "efficientnet_b0"}, "auto", True, "fp32"),
         ({"architecture": {"decoder": "unet"}}, "auto", True, "fp32"),
+        ({"task": "sar_classification", "architecture": {}}, "auto", True, "bf16"),
         ({"task": "detection", "architecture": {}}, "auto", True, "fp32"),
     ],
 )
-def test_only_the_default_mask_network_runs_in_bf16_unasked(monkeypatch, facts, chosen, native, expected):
+def test_only_measured_networks_run_in_bf16_unasked(monkeypatch, facts, chosen, native, expected):
     recipe = read_yaml(ROOT / "configs/landcover.yaml")
     card = ModelCard(
         **{"task": "segmentation", "classes": [], "model": recipe["model"], "architecture": recipe} | facts

@@ -5,7 +5,9 @@ import numpy as np
 from affine import Affine
 from PIL import Image
 
+from common.data.labels.dataset import categories
 from common.data.splits import find_data
+from common.display import plots
 from tests.helpers import TINY_DETECTOR, UTM, coco_set, noise, overflight, save_image, save_raster, table
 
 
@@ -85,3 +87,13 @@ def test_training_repairs_only_a_rounding_error_and_says_so(tmp_path, refusal, c
     overflight(*TINY_DETECTOR, "--data", far, "--out", tmp_path / "b", "--clip-boxes")
     overflight("detection", "evaluate", "--checkpoint", tmp_path / "b/best.pt", "--data", far, "--out", tmp_path / "c")
     assert np.isfinite(json.loads((tmp_path / "c/metrics.json").read_text())["map50"])
+
+
+def test_logarithmic_axes_show_plain_numbers(monkeypatch):
+    figures, draw, classes = [], plots._picture, categories([(1, "$5 note")])
+    monkeypatch.setattr(plots, "_picture", lambda figure: figures.append(figure) or draw(figure))
+    plots.class_bars({"train": np.array([5000])}, classes, "boxes")
+    plots.box_sizes(np.array([[12.0, 14], [40, 30]]), np.zeros(2, int), classes)
+    for figure, expected in zip(figures, ("1k", "20"), strict=True):
+        texts = [label.get_text() for label in figure.axes[0].get_xticklabels(which="both")]
+        assert expected in texts and not any("$" in text for text in texts)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import matplotlib
 import numpy as np
+from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from common.card import Category
 from common.display.report import Picture
@@ -30,7 +31,7 @@ def training_curves(rows: list[dict[str, str]], scores: list[str]) -> Picture:
     for axes, (title, columns) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
         for column in columns:
             axes.plot(*_points(rows, "epoch", column), ".-", label=column)
-        axes.set(title=title, xlabel="epoch", ylim=(0, None))
+        axes.set(title=title, xlabel="epoch", ylim=(0, 1.05 * axes.get_ylim()[1]))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         if columns is scores:
             axes.legend(frameon=False)
@@ -46,6 +47,13 @@ def run_curves(histories: dict[str, list[dict[str, str]]], score: str) -> Pictur
         axes.set(title=column, xlabel=along)
     figure.legend(lines, [name[:40] for name in histories], loc="outside right upper", frameon=False)
     return _picture(figure)
+
+
+def _plain_numbers(*axes: Axis) -> None:
+    """A logarithmic axis writes its own in the mathematical notation that is turned off here."""
+    for axis in axes:
+        axis.set_major_formatter(EngFormatter(sep=""))
+        axis.set_minor_formatter(NullFormatter())
 
 
 def _points(rows: list[dict[str, str]], along: str, column: str) -> np.ndarray:
@@ -75,6 +83,7 @@ def class_bars(counts: dict[str, np.ndarray], classes: Sequence[Category], unit:
         axes.barh(np.arange(len(classes)) - 0.4 + (number + 0.5) * height, own, height, label=split)
     axes.set_yticks(range(len(classes)), [item.name[:24] for item in classes])
     axes.set(xlabel=unit, xscale="symlog", ylim=(len(classes) - 0.5, -0.5))
+    _plain_numbers(axes.xaxis)
     figure.legend(loc="outside upper center", ncols=len(counts), frameon=False)
     return _picture(figure)
 
@@ -93,6 +102,9 @@ def box_sizes(sides: np.ndarray, labels: np.ndarray, classes: Sequence[Category]
             zorder=2 + 1 / (len(own) + 1),
         )
     axes.set(xlabel="width, px", ylabel="height, px")
+    _plain_numbers(axes.xaxis, axes.yaxis)
+    for axis in (axes.xaxis, axes.yaxis):  # Sizes often lie within one power of ten.
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     if len(classes) <= 22:
         figure.legend(lines, [item.name[:24] for item in classes], loc="outside right upper", frameon=False)
     return _picture(figure)

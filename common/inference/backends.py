@@ -21,8 +21,8 @@ def wanted_precision(card: ModelCard, chosen: Precision | Literal["auto"] = "aut
     """By default, reduced precision is only for the networks whose results it was measured to leave alone."""
     if chosen != "auto":
         return chosen
-    measured = card.model.startswith("convnext_tiny") and card.architecture.get("decoder") == "segformer"
-    return "native_bf16" if measured else "fp32"
+    measured = card.task == "sar_classification" or card.architecture.get("decoder") == "segformer"
+    return "native_bf16" if measured and card.model.startswith("convnext_tiny") else "fp32"
 
 
 class Backend:

@@ -53,7 +53,7 @@ def compare(folders: Sequence[Path], out: Path, classes: Sequence[str] = ()) -> 
     if unpaired := [name for name, _ in others if name not in paired]:
         notes.append(f"{', '.join(unpaired)} and {first_name} were scored on different images, and do not compare.")
     differing = _differing(runs)
-    table = {name: differing[name] | _cells(row, "") for name, row in scores.items()}
+    table = {name: _cells(row, "") | differing[name] for name, row in scores.items()}
     sections = [Section("Scores", text=_METHOD, table=table)]
     if gains:
         text = "On the same resampled images. An interval that holds 0 shows no difference."

@@ -20,7 +20,7 @@ class ModelOptions(ImagerySettings):
     backend: BackendName = "auto"
     """What runs a checkpoint. On a CPU, auto takes the fastest installed one for the amount of work."""
     precision: Precision | Literal["auto"] = "auto"
-    """auto is bf16 for the default mask network on a CPU that has it natively, and otherwise fp32."""
+    """auto is bf16 for the default networks of masks and SAR on a CPU that has it natively, and otherwise fp32."""
     tta: bool = False
     """Combine the eight flips and turns."""
     tta_scales: Annotated[list[Annotated[float, Field(ge=0.25, le=4)]], Field(min_length=1)] = [1.0, 0.8, 1.25]

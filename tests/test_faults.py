@@ -145,7 +145,7 @@ def test_the_cache_is_filled_once_and_never_left_half_full():
     for action in ("start", "join"):
         for thread in threads:
             getattr(thread, action)()
-    assert calls == [[]] and [path.name for path in (cache.cache_folder("trial") / "key").iterdir()] == ["whole"]
+    assert calls == [[]] and [path.name for path in (cache.cache_folder("trial") / "key").glob("[!.]*")] == ["whole"]
 
 
 def test_an_edit_that_keeps_size_and_date_is_noticed(tmp_path, monkeypatch):

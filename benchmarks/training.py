@@ -24,7 +24,7 @@ CASES: dict[str, tuple[str, tuple[object, ...]]] = {
     "masks": (_MASKS, ("--accumulate", 1)),
     "small_masks": (_MASKS, ("--accumulate", 1, "--batch-size", 4, "--crop-size", 256)),
     "sar": ("configs/reference/sar_6_restarts.yaml", ()),
-    "yolov1": ("configs/voc.yaml", ("--model", "resnet18", "--freeze-to-stride", 0)),
+    "yolov1": ("configs/voc.yaml", ("--model", "resnet18")),
 }
 
 

@@ -12,4 +12,4 @@ backbone_lr_factor: 0.5
 weight_decay: 0.05
 clip_norm: 200
 augment: {scale: 0.2, shift: 0.2, brightness: 0.3, saturation: 0.3, contrast: 0.2}
-on_cpu: {batch_size: 4, input_img_h: 224, input_img_w: 224, freeze_to_stride: 4}
+on_cpu: {batch_size: 4, input_img_h: 224, input_img_w: 224}

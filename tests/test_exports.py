@@ -1,6 +1,8 @@
 import json
 import subprocess
 import sys
+import threading
+from contextlib import suppress
 
 import numpy as np
 import onnx
@@ -16,6 +18,7 @@ from common.inference import export, loading, torch_backend
 from common.inference.backends import OnnxBackend, wanted_precision
 from common.inference.loading import StoredModel
 from common.settings.running import ModelOptions
+from common.threads import ordered_map
 from tests.helpers import ROOT, overflight, save_image, save_raster
 
 PIXELS = paint(np.random.default_rng(5), 512, 512).pixels
@@ -189,3 +192,20 @@ def test_an_ensemble_mixes_back_ends(roads):
     for model, other in zip(models, [own.backends[0] for own in reversed(models)], strict=True):
         model.backends = [*model.backends, other]
         assert_same(expected, model.predict(PIXELS[:128, :160]))
+
+
+def test_threads_hand_their_tiles_to_openvino_one_at_a_time(detector, monkeypatch):
+    import openvino
+
+    backend, start = api.load(detector / "best.pt", backend="openvino").backends[0], openvino.InferRequest.start_async
+    both_inside, met = threading.Barrier(2), []
+
+    def start_with_the_other(*arguments, **options):
+        with suppress(threading.BrokenBarrierError):
+            met.append(both_inside.wait(timeout=0.3))
+        start(*arguments, **options)
+
+    monkeypatch.setattr(openvino.InferRequest, "start_async", start_with_the_other)
+    first, second = ordered_map(backend, [PIXELS[None, :64, :64].copy()] * 2, workers=2)
+    assert both_inside.broken and not met
+    np.testing.assert_array_equal(first, second)

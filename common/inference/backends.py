@@ -40,6 +40,8 @@ class Backend:
 
 class OpenVinoBackend(Backend):
     name = "openvino"
+    # OpenVINO sets up its link to numpy at the first use, and two threads that do so at once block each other for good.
+    _binding = threading.Lock()
 
     def __init__(self, model: Any, precision: Wanted = "fp32", streams: bool = True) -> None:
         openvino = require("openvino", "export")
@@ -65,12 +67,14 @@ class OpenVinoBackend(Backend):
         self._local = threading.local()
 
     def __call__(self, tiles: np.ndarray) -> Array:
-        if not hasattr(self._local, "request"):
-            self._local.request = self._compiled.create_infer_request()
-        # Only asynchronous requests are spread over the streams.
-        self._local.request.start_async(tiles, share_inputs=True)
+        with self._binding:
+            if not hasattr(self._local, "request"):
+                self._local.request = self._compiled.create_infer_request()
+            # Only asynchronous requests are spread over the streams.
+            self._local.request.start_async(tiles, share_inputs=True)
         self._local.request.wait()
-        return self._local.request.get_output_tensor().data.copy()
+        with self._binding:
+            return self._local.request.get_output_tensor().data.copy()
 
 
 class OnnxBackend(Backend):

@@ -40,7 +40,7 @@ class StoredModel:
         try:
             if self.path.is_file() and self.path.suffix.lower() in (".onnx", ".xml"):
                 self._exported = self._open_export()
-            elif self._is_converted():
+            elif self.path.is_file() and self._is_converted():
                 self.card = read_card(read_json(self._conversion / _CARD_FILE), path)
             else:
                 self.card = self._checkpoint.card

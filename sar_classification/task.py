@@ -14,10 +14,8 @@ from common.card import ModelCard
 from common.checkpoint import initial_network
 from common.data.splits import is_generated
 from common.display.report import Evaluation
-from common.inference.backends import wanted_precision
-from common.inference.torch_backend import TorchBackend
 from common.settings.running import ModelOptions
-from common.training.task import Batch
+from common.training.task import Batch, validation_backend
 from sar_classification.augmentation import augment_chips
 from sar_classification.config import TrainConfig
 from sar_classification.data import draw_epoch, draws_of_classes, load_data
@@ -82,5 +80,5 @@ class ChipTask:
         return functional.cross_entropy(outputs + self._offsets, smoothed)
 
     def validate(self, network: nn.Module) -> Evaluation:
-        backend = TorchBackend(network, self._device, wanted_precision(self.card))
+        backend = validation_backend(self.card, network, self._device)
         return score_chips(ChipPredictor(self.card, [backend], ModelOptions()), self._val)

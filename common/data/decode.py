@@ -11,6 +11,7 @@ from affine import Affine
 from rasterio.features import rasterize
 from rasterio.windows import Window
 
+from common.boxes import sizes
 from common.cache import cache_folder
 from common.card import NO_CLASS
 from common.data.imagery import FILL, Scene
@@ -108,7 +109,7 @@ def is_gap(pixels: np.ndarray) -> np.ndarray:
 
 def gap_shares(pixels: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     """About how much of each box holds no data, in a stored image that has gaps."""
-    spots = boxes[:, None, :2] + (boxes[:, None, 2:] - boxes[:, None, :2]) * _SPOTS
+    spots = boxes[:, None, :2] + sizes(boxes)[:, None] * _SPOTS
     columns, rows = spots.clip(0, np.subtract(pixels.shape[1::-1], 1)).astype(int).transpose(2, 0, 1)
     shares: np.ndarray = is_gap(pixels[rows, columns]).mean(1)
     return shares

@@ -63,7 +63,7 @@ class StoredModel:
         except (UserError, OSError) as error:
             print(f"Running with torch. {error}")
             with suppress(OSError):
-                self._conversion.with_suffix(".used").write_text(str(error), encoding="utf-8")
+                self._mark.write_text(str(error), encoding="utf-8")
         from common.device import choose_device
         from common.inference.torch_backend import TorchBackend
 
@@ -73,16 +73,20 @@ class StoredModel:
     def _precision(self) -> Wanted:
         return wanted_precision(self.card, self._options.precision)
 
+    @property
+    def _mark(self) -> Path:
+        """It exists once the model has been used, and holds the error if converting failed."""
+        return self._conversion.with_suffix(".used")
+
     def _is_converted(self) -> bool:
         with suppress(OSError):  # torch needs no cache.
             return bool(self._runtime) and is_whole(self._conversion)
         return False
 
     def _is_worth_converting(self, pixels: float) -> bool:
-        """A model that is used a second time will be used again. Its mark holds the error if converting failed."""
-        mark = self._conversion.with_suffix(".used")
-        again = mark.exists() and not mark.stat().st_size
-        mark.touch()
+        """A model that is used a second time will be used again."""
+        again = self._mark.exists() and not self._mark.stat().st_size
+        self._mark.touch()
         return again or self._is_converted() or pixels >= _WORTH_CONVERTING_PIXELS
 
     def _choose_runtime(self) -> str | None:

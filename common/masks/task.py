@@ -11,9 +11,7 @@ from common.checkpoint import Pretrained, initial_network
 from common.data.splits import is_generated
 from common.display.report import Evaluation
 from common.errors import UserError
-from common.inference.backends import wanted_precision
 from common.inference.masks import MaskPredictor
-from common.inference.torch_backend import TorchBackend
 from common.masks.crops import CropBatches
 from common.masks.data import MaskData
 from common.masks.losses import MaskLoss
@@ -24,7 +22,7 @@ from common.settings.running import ModelOptions
 from common.training.augment import jitter_colour, sampling_grid, warp
 from common.training.class_weights import class_weights
 from common.training.facts import imagery_facts
-from common.training.task import Batch, validation_batches
+from common.training.task import Batch, validation_backend, validation_batches
 
 
 class MaskTask:
@@ -84,6 +82,6 @@ class MaskTask:
         return self._loss(outputs, targets)
 
     def validate(self, network: nn.Module) -> Evaluation:
-        backend = TorchBackend(network, self._device, wanted_precision(self.card))
+        backend = validation_backend(self.card, network, self._device)
         predictor = MaskPredictor(self.card, [backend], ModelOptions())
         return score_masks(predictor, self._val_store, self._val_names, self._extra_score)

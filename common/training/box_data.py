@@ -22,10 +22,10 @@ from common.data.store import Store
 from common.display.report import Evaluation
 from common.errors import UserError
 from common.inference.boxes import SCORING_FLOOR, BoxPredictor
-from common.inference.torch_backend import TorchBackend
 from common.scoring.box_report import evaluate_boxes
 from common.settings.running import ModelOptions
 from common.settings.training import LabelledTrainSettings
+from common.training.task import validation_backend
 
 
 @dataclass
@@ -50,7 +50,7 @@ class BoxData:
     def validate(
         self, card: ModelCard, network: nn.Module, device: torch.device
     ) -> tuple[Evaluation, list[Detections]]:
-        predictor = BoxPredictor(card, [TorchBackend(network, device)], ModelOptions(), SCORING_FLOOR)
+        predictor = BoxPredictor(card, [validation_backend(card, network, device)], ModelOptions(), SCORING_FLOOR)
         found = team.gather(boxes for _, boxes in predictor.stream(self.val_store.images(card.channels)))
         return evaluate_boxes(self.val, found, self.classes, self.val_store), found
 

@@ -4,12 +4,15 @@ from collections.abc import Iterator
 from typing import Any, Protocol
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from common.card import ModelCard
 from common.data.hold_out import HeldOut
 from common.data.store import Store
 from common.display.report import Evaluation
+from common.inference.backends import wanted_precision
+from common.inference.torch_backend import TorchBackend
 from common.settings.training import TiledTrainSettings
 
 Batch = dict[str, Tensor]
@@ -48,3 +51,8 @@ class Task(Protocol):
 
 def validation_batches(store: Store, settings: TiledTrainSettings) -> float:
     return store.pixel_count * (settings.zoom / settings.crop_size) ** 2 / settings.batch_size
+
+
+def validation_backend(card: ModelCard, network: nn.Module, device: torch.device) -> TorchBackend:
+    """At prediction's own precision, so that a run's scores are those of its model."""
+    return TorchBackend(network, device, wanted_precision(card))
